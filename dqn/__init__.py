@@ -1,0 +1,1 @@
+"""Deep Q-learning: `dqn.fit` trains, and `dqn.load` opens a trained policy."""

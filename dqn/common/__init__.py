@@ -1,0 +1,1 @@
+"""What `dqn` and `tabular` share. Nothing here imports torch."""

@@ -1,0 +1,149 @@
+"""The Hydra conventions of every command: where conf/ is, folder names and one-line errors."""
+
+import argparse
+import contextlib
+import os
+import re
+import secrets
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar, cast
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from dqn.common.errors import UserError, did_you_mean
+
+T = TypeVar("T")
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel holds conf/ inside the package; a checkout has it at the top level.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def folder_name(text: object) -> str:
+    """`text` as one harmless path component."""
+    return re.sub(r"[^\w=,+.-]+", "_", str(text)).strip("._")[:120] or "run"
+
+
+OmegaConf.register_new_resolver("folder_name", folder_name, replace=True)
+OmegaConf.register_new_resolver("first", lambda a, b: a or b, replace=True)
+OmegaConf.register_new_resolver(
+    "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
+)
+
+
+def run_command(config_name: str, job: Callable[[DictConfig], Any]) -> None:
+    """Run `job` on the command line's config, or on each of a sweep's."""
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors for us to word.
+    if sys.version_info >= (3, 14):
+        # This check rejects the lazy help text of Hydra 1.3 (Hydra issue 3121).
+        argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    try:
+        with config_errors():
+            hydra.main(str(CONF), config_name, version_base="1.3")(job)()
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        NewFolders.remove_unused()
+
+
+def compose(config_name: str, overrides: Sequence[str]) -> DictConfig:
+    """The config that the command would get, `hydra` node included, for use from Python."""
+    global_hydra = GlobalHydra.instance()
+    callers_own = global_hydra.hydra  # We may be called from inside another Hydra app.
+    global_hydra.clear()
+    try:
+        with config_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            return hydra.compose(config_name, list(overrides), return_hydra_config=True)
+    finally:
+        GlobalHydra.instance().hydra = callers_own
+
+
+def typed(config: Any, schema: type[T]) -> T:
+    """`config` as an instance of the dataclass `schema`. Keys added with + are refused too."""
+    with config_errors():
+        values = OmegaConf.to_container(OmegaConf.create(config), resolve=True)
+        return cast(T, OmegaConf.to_object(OmegaConf.merge(schema, values)))
+
+
+def output_folder() -> Path:
+    """The current job's folder, as Hydra has made it."""
+    return Path(HydraConfig.get().runtime.output_dir)
+
+
+def has_preset(group: str, name: str, hydra_config: Any) -> bool:
+    """Whether Hydra found `group/name.yaml`, in conf/ or in a folder given with -cd."""
+    sources = hydra_config.runtime.config_sources
+    return any(Path(source.path, group, f"{name}.yaml").is_file() for source in sources)
+
+
+@contextlib.contextmanager
+def config_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(_one_line(error)) from None
+
+
+def _one_line(error: BaseException) -> str:
+    cause = error.__cause__ or error.__context__
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        near = did_you_mean(name, error.options)
+        return f"{group} must be one of {', '.join(error.options)}, not '{name}'.{near}"
+    if isinstance(error, HydraException) and isinstance(cause, OmegaConfBaseException):
+        error = cause
+    first_line = str(error).partition("\n")[0]
+    if isinstance(error, ConfigAttributeError | ConfigKeyError):
+        keys = _keys(cast(Any, error).parent_node._get_root())
+        return f"unknown key '{error.full_key}'.{did_you_mean(str(error.full_key), keys)}"
+    if isinstance(error, OmegaConfBaseException):
+        return f"{error.full_key}: {first_line}" if error.full_key else first_line
+    if isinstance(error, OverrideParseException):
+        return f"cannot read '{error.override}' as key=value: {first_line}"
+    return " ".join(str(error).split())
+
+
+def _keys(config: DictConfig) -> list[str]:
+    from dqn.common.runs import flatten
+
+    values = cast(dict[str, Any], OmegaConf.to_container(config))
+    return [key for key in flatten(values) if not key.startswith("hydra.")]
+
+
+class NewFolders(Callback):
+    """Hydra makes a job's folder before the job sees its config. A refused job leaves none."""
+
+    made: ClassVar[list[Path]] = []
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self._note(config.hydra.run.dir)
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self._note(config.hydra.sweep.dir)
+
+    def _note(self, name: str) -> None:
+        folder = Path(name).absolute()
+        self.made.extend(path for path in (folder, *folder.parents) if not path.exists())
+
+    @classmethod
+    def remove_unused(cls) -> None:
+        if not cls.made:
+            return
+        with contextlib.suppress(OSError):  # rmdir refuses a folder that holds anything
+            files = [path for path in cls.made[0].rglob("*") if path.is_file()]
+            if [path.name for path in files] == ["multirun.yaml"]:
+                files[0].unlink()
+            elif files:
+                return
+            for folder in [*sorted(cls.made[0].rglob("*"), reverse=True), *cls.made]:
+                folder.rmdir()

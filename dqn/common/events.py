@@ -1,0 +1,85 @@
+"""One seed's TensorBoard run: scalars, the config, HParams and the dashboard."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2, metadata
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.util.tensor_util import make_tensor_proto
+
+from dqn.common.runs import flatten, write_errors
+
+FINAL_SCORE = "final/return"
+_PATTERN = "events.out.tfevents.*"
+
+# Section title -> chart title -> the tags that the chart draws together.
+Dashboard = Mapping[str, Mapping[str, Sequence[str]]]
+
+
+class EventLog:
+    """Writes without a thread or a queue, so that `mark` knows exactly what is on the disk."""
+
+    def __init__(self, folder: Path, keep: Mapping[str, int] | None = None) -> None:
+        """`keep` is an earlier `mark`. Events after it go, as a resumed run writes them again."""
+        self.folder = folder
+        keep = keep or {}
+        with write_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in folder.glob(_PATTERN):
+                if path.name not in keep:
+                    path.unlink()
+                elif path.stat().st_size > keep[path.name]:
+                    os.truncate(path, keep[path.name])
+        # TensorBoard reads files in the order of their names, and never goes back in one.
+        self.path = folder / f"events.out.tfevents.{time.time():.6f}"
+        self._write(Event(file_version="brain.Event:2"))
+
+    def describe(self, config: Mapping[str, Any], dashboard: Dashboard) -> None:
+        """Record the config as text and as HParams, and lay out the Custom Scalars tab."""
+        lines = yaml.safe_dump(dict(config), sort_keys=False).splitlines()
+        # Indented, so that Markdown shows it as code whatever it holds.
+        self._summary(text_pb("config", "\n".join(f"    {line}" for line in lines)))
+        values = {
+            key: value if isinstance(value, bool | int | float) else str(value)
+            for key, value in flatten(config).items()
+        }
+        self._summary(hparams.hparams_pb(values, trial_id=str(self.folder)))
+        self._summary(_layout_summary(dashboard))
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self._summary(Summary(value=points), step)
+
+    def mark(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in self.folder.glob(_PATTERN)}
+
+    def _summary(self, summary: Any, step: int = 0) -> None:
+        self._write(Event(step=step, summary=summary))
+
+    def _write(self, event: Any) -> None:
+        event.wall_time = time.time()
+        with write_errors(self.path), self.path.open("ab") as file:
+            RecordWriter(file).write(event.SerializeToString())
+
+
+def _layout_summary(dashboard: Dashboard) -> Any:
+    layout = layout_pb2.Layout()
+    for section, charts in dashboard.items():
+        category = layout.category.add(title=section)
+        for title, tags in charts.items():
+            category.chart.add(title=title).multiline.tag.extend(f"^{tag}$" for tag in tags)
+    # The plugin's own helper for this needs TensorFlow.
+    value = Summary.Value(
+        tag=metadata.CONFIG_SUMMARY_TAG,
+        metadata=metadata.create_summary_metadata(),
+        tensor=make_tensor_proto(layout.SerializeToString()),
+    )
+    return Summary(value=[value])

@@ -1,0 +1,1 @@
+"""Making, reading and stepping Gymnasium environments. Nothing here imports torch."""

@@ -1,0 +1,73 @@
+"""From an id, keyword arguments and wrappers to a Gymnasium environment."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+from dqn.common import names
+from dqn.common.errors import UserError, did_you_mean, require
+from dqn.envs.config import EnvConfig
+
+EnvFactory = Callable[[], gym.Env]
+
+
+def env_factory(config: EnvConfig) -> EnvFactory:
+    """A function that makes the environment, here or in another process."""
+    if names.was_passed(config.id):
+        make = partial(names.resolve("env", config.id), **config.kwargs)
+    else:
+        # We check every observation ourselves, where Gymnasium's checker sees only the first.
+        kwargs = {"disable_env_checker": True, **config.kwargs}
+        make = partial(gym.make, find_spec(config.id), **kwargs)
+    return partial(_build, config.id, make, [_wrapper(entry) for entry in config.wrappers])
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise UserError(f"env={env_id}: {error}") from error
+    try:
+        namespace, base, version = parse_env_id(name)
+    except gym.error.Error:
+        raise UserError(f"'{env_id}' is not an environment id, such as CartPole-v1") from None
+    if version is None and name not in gym.registry:
+        name = get_env_id(namespace, base, find_highest_version(namespace, base))
+    require(
+        name in gym.registry, f"unknown environment '{env_id}'.{did_you_mean(name, gym.registry)}"
+    )
+    return gym.registry[name]
+
+
+def _wrapper(entry: str | dict[str, Any]) -> Callable[[gym.Env], gym.Env]:
+    kwargs = dict(entry) if isinstance(entry, dict) else {"_target_": entry}
+    require("_target_" in kwargs, f"env.wrappers: {entry} names no class under _target_")
+    name = str(kwargs.pop("_target_"))
+    wrapper = getattr(gym.wrappers, name, None) or names.resolve("env.wrappers", name)
+    try:
+        inspect.signature(wrapper).bind(None, **kwargs)
+    except TypeError as error:
+        raise UserError(f"env.wrappers: {name}: {error}") from None
+    return partial(wrapper, **kwargs)
+
+
+def _build(env_id: str, make: EnvFactory, wrappers: list[Callable[[gym.Env], gym.Env]]) -> gym.Env:
+    try:
+        env = make()
+    except gym.error.DependencyNotInstalled as error:
+        raise UserError(f"env={env_id}: {error}") from error
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error):
+            raise
+        raise UserError(f"env.kwargs: {str(error).partition(' was raised')[0]}") from error
+    require(isinstance(env, gym.Env), f"{env_id} gave a {type(env).__name__}, not a gymnasium.Env")
+    for wrap in wrappers:
+        env = wrap(env)
+    return env
