@@ -1,1 +1,28 @@
 """Deep Q-learning: `dqn.fit` trains, and `dqn.load` opens a trained policy."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dqn.api import fit
+    from dqn.common.errors import UserError
+    from dqn.policy import Policy, load
+    from dqn.run.results import Diverged, Run
+
+__all__ = ["Diverged", "Policy", "Run", "UserError", "fit", "load"]
+
+# Imported on first use: `tabular` and --help pass through this package, and need no torch.
+_MODULES = {
+    "Diverged": "dqn.run.results",
+    "Policy": "dqn.policy",
+    "Run": "dqn.run.results",
+    "UserError": "dqn.common.errors",
+    "fit": "dqn.api",
+    "load": "dqn.policy",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'dqn' has no attribute '{name}'")
+    return getattr(importlib.import_module(_MODULES[name]), name)

@@ -33,6 +33,9 @@ def folder_name(text: object) -> str:
 
 
 OmegaConf.register_new_resolver("folder_name", folder_name, replace=True)
+OmegaConf.register_new_resolver(
+    "env_family", lambda env: folder_name(str(env).split(":")[-1].rpartition("/")[0]), replace=True
+)
 OmegaConf.register_new_resolver("first", lambda a, b: a or b, replace=True)
 OmegaConf.register_new_resolver(
     "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
@@ -86,6 +89,17 @@ def has_preset(group: str, name: str, hydra_config: Any) -> bool:
     return any(Path(source.path, group, f"{name}.yaml").is_file() for source in sources)
 
 
+def preset_of(hydra_config: Any) -> str:
+    """Words for the presets that apply to the chosen environment."""
+    choices = hydra_config.runtime.choices
+    found = [
+        f"{group}/{choices[group]}.yaml"
+        for group in ("family", "env")
+        if has_preset(group, choices.get(group), hydra_config)
+    ]
+    return " and ".join(found) or "none for this environment, so the defaults apply"
+
+
 @contextlib.contextmanager
 def config_errors() -> Iterator[None]:
     try:
@@ -126,14 +140,19 @@ class NewFolders(Callback):
     made: ClassVar[list[Path]] = []
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self._note(config.hydra.run.dir)
+        self._make(config, "run")
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self._note(config.hydra.sweep.dir)
+        self._make(config, "sweep")
 
-    def _note(self, name: str) -> None:
-        folder = Path(name).absolute()
-        self.made.extend(path for path in (folder, *folder.parents) if not path.exists())
+    def _make(self, config: DictConfig, kind: str) -> None:
+        HydraConfig.instance().set_config(config)  # A folder's name may refer to ${hydra:...}.
+        folder = Path(config.hydra[kind].dir).absolute()
+        try:
+            self.made.extend(path for path in (folder, *folder.parents) if not path.exists())
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:  # Hydra would turn any other exception into a warning.
+            sys.exit(f"error: cannot write {folder}: {error.strerror}")
 
     @classmethod
     def remove_unused(cls) -> None:

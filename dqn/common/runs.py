@@ -89,9 +89,11 @@ def read_config(run: Path, command: str) -> dict[str, Any]:
     return config
 
 
-def write_result(folder: Path, result: Mapping[str, Any]) -> None:
+def write_result(folder: Path, result: Mapping[str, Any]) -> dict[str, Any]:
+    content = {"format": RESULT_FORMAT, **result}
     with atomic_write(folder / "result.json") as file:
-        file.write(json.dumps({"format": RESULT_FORMAT, **result}, indent=2).encode() + b"\n")
+        file.write(json.dumps(content, indent=2).encode() + b"\n")
+    return content
 
 
 def require_format(path: Path, found: object, known: int) -> None:

@@ -1,6 +1,7 @@
 """What a run shows in the terminal: its progress, then a summary over seeds."""
 
 import os
+import re
 import shlex
 import statistics
 import sys
@@ -80,3 +81,9 @@ def python_command(module: str, *arguments: str) -> str:
 
 def tensorboard_command(run: Path) -> str:
     return python_command("tensorboard.main", "--logdir", shown(run))
+
+
+def override(key: str, value: str) -> str:
+    """key=value, quoted where Hydra would otherwise read the value as syntax."""
+    plain = re.fullmatch(r"[\w/.:+-]+", value, re.ASCII)
+    return f"{key}={value}" if plain else '{}="{}"'.format(key, value.replace('"', '\\"'))

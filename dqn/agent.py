@@ -1,0 +1,95 @@
+"""The agent: it acts, remembers and learns, for all seeds at once."""
+
+import numpy as np
+import torch
+
+from dqn.config import Config
+from dqn.envs.batch import Step
+from dqn.envs.spaces import Observations
+from dqn.exploration import make_rule
+from dqn.learner import Learner, Update
+from dqn.networks.q_function import QFunction
+from dqn.replay.buffer import ReplayBuffer, Transitions
+from dqn.replay.samplers import Prioritized, make_sampler
+from dqn.schedules import Schedule
+from dqn.state import Stateful
+from dqn.streams import Streams
+
+# The units of observations and rewards follow a sample of the replay, taken this often.
+ADAPT_EVERY_UPDATES = 50
+ADAPT_SAMPLE = 512
+
+
+class Agent(Stateful):
+    def __init__(self, q: QFunction, replay: Transitions, config: Config) -> None:
+        self.q, self.replay, self.config = q, replay, config
+        self.shape = (config.num_seeds, config.num_envs)
+        self.learner = Learner(q, config)
+        self.sampler = make_sampler(replay, config)
+        self.explore = make_rule(config.exploration, self.shape)
+        self.random = Streams(config.seeds, "exploration")
+        self.steps = 0  # for each seed
+        self.episodes = np.zeros(config.num_seeds, np.int64)
+        self.last_update: Update | None = None
+        self.STATE = ("learner", "replay", "sampler", "random", "steps", "episodes")
+        if hasattr(self.explore, "state_dict"):
+            self.STATE += ("explore",)
+
+    def epsilon(self) -> np.ndarray:
+        """[seeds, 1], or [1, 1] where the schedule counts steps."""
+        return np.array(self._scheduled(self.config.epsilon))[:, None]
+
+    def learning_rates(self) -> list[float]:
+        return self._scheduled(self.config.lr)
+
+    def act(self, observation: Observations) -> np.ndarray:
+        """An action number for each environment, [seeds x envs]."""
+        if self.learner.updates:
+            self.q.network.set_noise(self.learner.noise)
+            q = self.q.on_host(observation)
+        else:  # With nothing learned all legal actions tie, so every rule picks at random.
+            q = np.zeros((*self.shape, self.q.interface.actions.count))
+            if self.q.interface.mask_source:
+                q[~observation[-1].reshape(q.shape)] = -np.inf
+        return self.explore(q, self.epsilon(), self.random).ravel()
+
+    def begin_episodes(self, observation: Observations, which: np.ndarray) -> None:
+        """For episodes that follow no step of ours: the first ones, or any that a resume lost."""
+        assert isinstance(self.replay, ReplayBuffer)
+        self.replay.begin(observation, np.flatnonzero(which))
+
+    def remember(self, actions: np.ndarray, step: Step) -> None:
+        assert isinstance(self.replay, ReplayBuffer)
+        if self.config.normalize.clip_rewards:
+            step = step._replace(reward=step.reward.clip(-1, 1))
+        self.sampler.added(self.replay.add(actions, step))
+        ended = (step.terminated | step.truncated).reshape(self.shape)
+        self.episodes += ended.sum(axis=1)
+        if hasattr(self.explore, "episodes_ended"):
+            self.explore.episodes_ended(ended)
+
+    def updates_due(self) -> int:
+        warm_up = 0 if self.config.dataset else self.config.learning_starts
+        return int((self.steps - warm_up) / self.config.steps_per_update) - self.learner.updates
+
+    def learn(self) -> None:
+        if self.learner.updates % ADAPT_EVERY_UPDATES == 0:
+            self._adapt_units()
+        batch = self.sampler.sample(self.steps / self.config.steps)
+        update = self.last_update = self.learner.update(batch, self.learning_rates())
+        if isinstance(self.sampler, Prioritized):
+            priority = self.learner.head.priority(update.loss, self.learner.td_error(update))
+            self.sampler.reprioritize(priority)
+
+    @torch.no_grad()
+    def _adapt_units(self) -> None:
+        index = self.sampler.any_steps(ADAPT_SAMPLE)
+        if self.q.encoder.adapts:
+            self.q.encoder.adapt(self.replay.batch(index).observation)
+        # A categorical head's support is in the environment's units, and fits itself.
+        rescale = self.config.normalize.rewards and self.config.network.head != "categorical"
+        self.q.unit.adapt(self.replay.rewards(index), rescale)
+
+    def _scheduled(self, schedule: Schedule) -> list[float]:
+        counts = [0] if schedule.decay_episodes is None else self.episodes.tolist()
+        return [schedule(self.steps, episodes, self.config.steps) for episodes in counts]

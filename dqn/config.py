@@ -1,0 +1,206 @@
+"""Every setting of `python -m dqn.train`, with its default. The defaults are the default agent."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+from dqn.common.errors import require, require_choice, require_range
+from dqn.envs.config import EnvConfig
+from dqn.schedules import Schedule
+
+MAX_SEEDS = 1024
+HEADS = ("scalar", "categorical", "quantile", "implicit")
+
+
+@dataclass
+class NetworkConfig:
+    torso: str = "auto"  # minatar, nature, impala, none, or your own as module:Class
+    torso_kwargs: dict[str, Any] = field(default_factory=dict)
+    hidden: list[int] = field(default_factory=lambda: [64, 64])
+    layer_norm: bool = True
+    dueling: bool = False
+    head: str = "scalar"
+    atoms: int = 51  # categorical head
+    value_min: float | None = None  # categorical head; by default the support fits the rewards
+    value_max: float | None = None
+    quantiles: int = 32  # quantile and implicit heads
+
+
+@dataclass
+class NormalizeConfig:
+    observations: bool = True
+    rewards: bool = True
+    clip_rewards: bool = False  # to [-1, 1], for learning only
+
+
+@dataclass
+class ReplayConfig:
+    enabled: bool = True
+    capacity: int = 100_000  # transitions for each seed
+    sampler: str = "uniform"
+    alpha: float = 0.5  # prioritized: how much priorities count
+    beta: float = 0.4  # prioritized: the first importance exponent, which rises to 1
+
+
+@dataclass
+class TargetSyncConfig:
+    enabled: bool = True
+    mode: str = "periodic"
+    period_updates: int = 50  # periodic
+    tau: float = 0.02  # polyak
+
+
+@dataclass
+class MunchausenConfig:
+    temperature: float = 0.03
+    alpha: float = 0.9
+    floor: float = -1.0
+
+
+@dataclass
+class ExplorationConfig:
+    rule: str = "epsilon_greedy"  # extended, boltzmann, noisy, or your own as module:name
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class OptimizerConfig:
+    name: str = "adam"
+    eps: float = 1e-8
+    max_grad_norm: float | None = 10.0
+
+
+@dataclass
+class EvalConfig:
+    episodes: int = 100  # for the final score
+    times: int = 10  # points on the evaluation curve, the final one included
+    curve_episodes: int = 4  # for each of the earlier points
+    num_envs: int = 25
+    max_episode_steps: int | None = None  # by default the time limit, or 10,000 without one
+
+
+@dataclass
+class Config:
+    env: EnvConfig = field(default_factory=EnvConfig)
+    agent: str = "${hydra:runtime.choices.agent}"
+    seed: int = 0
+    num_seeds: int = 1
+    steps: int = 100_000
+    num_envs: int = 8
+    steps_per_update: float = 8
+    learning_starts: int = 1_000
+    batch_size: int = 128
+    gamma: float = 0.99
+    n_step: int = 3
+    target_rule: str = "double"  # max, munchausen, or your own as module:function
+    loss: str = "auto"  # squared, huber, or your own as module:function; auto is the head's own
+    cql_weight: float = 0.0
+    epsilon: Schedule = field(default_factory=lambda: Schedule("glie", decay_fraction=0.05))
+    lr: Schedule = field(default_factory=lambda: Schedule("linear", start=2e-3))
+    network: NetworkConfig = field(default_factory=NetworkConfig)
+    normalize: NormalizeConfig = field(default_factory=NormalizeConfig)
+    replay: ReplayConfig = field(default_factory=ReplayConfig)
+    target_sync: TargetSyncConfig = field(default_factory=TargetSyncConfig)
+    exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
+    munchausen: MunchausenConfig = field(default_factory=MunchausenConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    dataset: str | None = None
+    resume: str | None = None
+    checkpoint_every: int | None = None  # steps; by default checkpoints go by time
+    checkpoint_every_seconds: float = 60.0
+    log_every_steps: int | None = None  # by default a hundredth of the run, at most 10,000
+    device: str = "auto"
+    threads: int | None = None  # by default 1 for a small network and every core for a large one
+    num_workers: int = 0  # processes that step the environments
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(range(self.seed, self.seed + self.num_seeds))
+
+    def validate(self) -> None:
+        self._validate_ranges()
+        self._validate_combinations()
+
+    def _validate_ranges(self) -> None:
+        def value(key: str) -> Any:
+            section, _, name = key.rpartition(".")
+            return getattr(getattr(self, section) if section else self, name)
+
+        for key in _COUNTS:
+            require_range(key, value(key), 1)
+        for key in _POSITIVE:
+            require_range(key, value(key), 0, above=True)
+        for key in _NOT_NEGATIVE:
+            require_range(key, value(key), 0)
+        for key in _FRACTIONS:
+            require_range(key, value(key), 0, 1)
+        require_range("num_seeds", self.num_seeds, 1, MAX_SEEDS)
+        require_range("target_sync.tau", self.target_sync.tau, 0, 1, above=True)
+        require_range("network.atoms", self.network.atoms, 2)
+        for width in self.network.hidden:
+            require(isinstance(width, int), "network.hidden must be a list of widths, as [64,64]")
+            require_range("each width in network.hidden", width, 1)
+        self.epsilon.validate("epsilon", highest=1)
+        self.lr.validate("lr")
+        require_choice("network.head", self.network.head, HEADS)
+        require_choice("replay.sampler", self.replay.sampler, ("uniform", "prioritized"))
+        require_choice("target_sync.mode", self.target_sync.mode, ("periodic", "polyak"))
+        require_choice("optimizer.name", self.optimizer.name, ("adam", "rmsprop"))
+
+    def _validate_combinations(self) -> None:
+        head, low, high = self.network.head, self.network.value_min, self.network.value_max
+        offline = self.dataset is not None
+        require(
+            self.replay.capacity >= self.num_envs * self.n_step,
+            f"replay.capacity must be at least num_envs x n_step = {self.num_envs * self.n_step}",
+        )
+        require(
+            self.replay.enabled or self.replay.sampler == "uniform",
+            "replay.sampler=prioritized chooses from the replay, so it needs replay.enabled=true",
+        )
+        require(
+            self.replay.enabled or not offline,
+            "dataset= is read through the replay, so it needs replay.enabled=true",
+        )
+        require(
+            offline or self.cql_weight == 0,
+            "the conservative penalty (agent=cql, cql_weight) is for fixed data: give dataset=",
+        )
+        require(
+            head != "categorical" or self.loss == "auto",
+            f"the categorical head learns by cross-entropy, so loss={self.loss} cannot apply",
+        )
+        require(
+            head == "scalar" or self.loss != "squared",
+            f"loss=squared would make the {head} head learn expectiles: use loss=auto or huber",
+        )
+        require(
+            head != "implicit" or self.network.hidden,
+            "the implicit head needs at least one layer in network.hidden",
+        )
+        require(
+            (low is None and high is None) or (low is not None and high is not None and low < high),
+            "give both network.value_min and network.value_max, with the first below the second",
+        )
+        require(
+            head != "categorical" or low is not None or self.gamma < 1,
+            "at gamma=1 rewards do not bound returns: give network.value_min and network.value_max",
+        )
+
+
+_COUNTS = (
+    *("steps", "num_envs", "batch_size", "n_step", "network.quantiles", "replay.capacity"),
+    *("target_sync.period_updates", "checkpoint_every", "log_every_steps", "threads"),
+    *("eval.episodes", "eval.times", "eval.curve_episodes", "eval.num_envs"),
+    "eval.max_episode_steps",
+)
+_POSITIVE = (
+    *("steps_per_update", "lr.start", "optimizer.eps", "optimizer.max_grad_norm"),
+    *("munchausen.temperature", "checkpoint_every_seconds"),
+)
+_NOT_NEGATIVE = ("seed", "learning_starts", "cql_weight", "num_workers")
+_FRACTIONS = ("gamma", "replay.alpha", "replay.beta", "munchausen.alpha")
+
+ConfigStore.instance().store("dqn_schema", Config)

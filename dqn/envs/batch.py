@@ -1,0 +1,150 @@
+"""Steps a list of environments together, and checks all that they return."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from dqn.common.errors import UserError
+from dqn.envs.make import EnvFactory
+from dqn.envs.restore import RestorableEnv, global_random_state, set_global_random_state
+from dqn.envs.spaces import Interface, Observations
+
+
+class Step(NamedTuple):
+    """One row for each environment. The arrays are valid until the next step."""
+
+    observation: Observations  # where an episode has just ended, the first of the next one
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray  # never together with `terminated`
+    final_observation: Observations  # the episode's last, in the rows that were truncated
+
+
+class Envs(Protocol):
+    """Environments in this process (`EnvBatch`) or in others (`WorkerPool`)."""
+
+    observation: Observations
+
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step: ...
+    def save(self) -> dict[str, Any]: ...
+    def restore(self, saved: dict[str, Any]) -> list[bool]: ...
+    def close(self) -> None: ...
+
+
+class EnvBatch:
+    """Resets an environment in the step that ends its episode, so every step is a transition."""
+
+    def __init__(
+        self,
+        make: EnvFactory,
+        interface: Interface,
+        env_seeds: Sequence[int],
+        owners: Sequence[int],
+    ) -> None:
+        """`owners` holds the run's seed that each environment serves, for error messages."""
+        self.interface, self.owners = interface, owners
+        self.envs = [RestorableEnv(make, seed) for seed in env_seeds]
+        self.observation = interface.empty(len(self.envs))
+        self._final = interface.empty(len(self.envs))
+        for row in range(len(self.envs)):
+            try:
+                self._begin_episode(row)
+            except Exception as error:
+                self._blame(row, error)
+                raise
+        self._check(self.observation, range(len(self.envs)))
+
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
+        """Take action number `actions[row]` in every environment, or only in the `active` ones."""
+        count = len(self.envs)
+        rewards, terminated, truncated = (
+            np.zeros(count),
+            np.zeros(count, bool),
+            np.zeros(count, bool),
+        )
+        env_actions = self.interface.actions.to_env(actions)
+        choices = env_actions.tolist() if env_actions.ndim == 1 else env_actions
+        ended = []
+        try:
+            for row in range(count) if active is None else np.flatnonzero(active).tolist():
+                observation, reward, is_terminal, is_cut, info = self.envs[row].step(choices[row])
+                rewards[row] = _checked_reward(reward)
+                if is_terminal or is_cut:
+                    (terminated if is_terminal else truncated)[row] = True
+                    self._copy(self._final, row, observation, None if is_terminal else info)
+                    self._begin_episode(row)
+                    ended.append(row)
+                else:
+                    self._copy(self.observation, row, observation, info)
+        except Exception as error:
+            self._blame(row, error)
+            raise
+        self._check(self.observation, range(count))
+        if ended:
+            self._check(
+                [array[ended] for array in self._final[: len(self.interface.leaves)]], ended
+            )
+        return Step(self.observation, rewards, terminated, truncated, self._final)
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "envs": [env.save() for env in self.envs],
+            "observation": self.observation,
+            "global_random": [global_random_state()] * len(self.envs),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> list[bool]:
+        """Go on from `save`. False marks an environment that had to begin a new episode."""
+        for array, rows in zip(self.observation, saved["observation"], strict=True):
+            array[:] = rows
+        restored = [env.restore(state) for env, state in zip(self.envs, saved["envs"], strict=True)]
+        set_global_random_state(saved["global_random"][0])
+        for row in np.flatnonzero(np.logical_not(restored)).tolist():
+            self._begin_episode(row)
+        return restored
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.env.close()
+
+    def _begin_episode(self, row: int) -> None:
+        self._copy(self.observation, row, *self.envs[row].reset())
+
+    def _copy(self, to: Observations, row: int, observation: Any, info: dict | None) -> None:
+        """Copy at once, as the environment may reuse its array. A terminal state needs no mask."""
+        for leaf, array in zip(self.interface.leaves, to, strict=False):
+            value = np.asarray(leaf.pick(observation) if leaf.path else observation)
+            if value.shape != leaf.shape:
+                raise UserError(f"{leaf.name} has shape {value.shape}; its space has {leaf.shape}")
+            if value.dtype != array.dtype:
+                leaf.check_conversion(value)
+            array[row] = value
+        if self.interface.mask_source and info is not None:
+            to[-1][row] = self.interface.mask_of(self.envs[row].env, observation, info)
+
+    def _check(self, observations: Observations, rows: Sequence[int]) -> None:
+        for leaf, array in zip(self.interface.leaves, observations, strict=False):
+            if fault := leaf.first_fault(array):
+                raise UserError(f"seed {self.owners[rows[fault[0]]]}: {fault[1]}")
+        if len(observations) > len(self.interface.leaves):
+            legal = observations[-1].any(axis=1)
+            if not legal.all():
+                raise UserError(f"seed {self.owners[legal.argmin()]}: the mask allows no action")
+
+    def _blame(self, row: int, error: Exception) -> None:
+        if isinstance(error, UserError):
+            error.args = (f"seed {self.owners[row]}: {error}",)
+        else:
+            error.add_note(f"In an environment of seed {self.owners[row]}.")
+
+
+def _checked_reward(reward: Any) -> float:
+    try:
+        number = reward.item() if isinstance(reward, np.ndarray) else reward
+        if math.isfinite(number):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise UserError(f"the reward is {reward}, not a finite number")

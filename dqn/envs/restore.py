@@ -1,0 +1,171 @@
+"""Brings an environment back to the middle of an episode, in another process.
+
+Every environment can try to replay its episode from the random state before the reset. That
+rebuilds what no copy can hold, such as a physics engine, but misses whatever outlasts an episode.
+So an environment of plain Python objects is copied as well.
+"""
+
+import io
+import pickle
+import random
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from dqn.envs.make import EnvFactory
+
+MAX_REPLAYED_STEPS = 200_000  # An episode that never ends must not grow without end.
+
+_DATA_TYPES = {
+    "builtins": "bool bytearray complex dict float frozenset int list range set slice str tuple",
+    "collections": "Counter OrderedDict defaultdict deque",
+    "random": "Random",
+    "numpy": "dtype ndarray",
+    "numpy._core.multiarray": "_reconstruct scalar",
+    "numpy._core.numeric": "_frombuffer",
+    "numpy.random._pickle": "__bit_generator_ctor __generator_ctor __randomstate_ctor",
+    "numpy.random._mt19937": "MT19937",
+    "numpy.random._pcg64": "PCG64",
+    "numpy.random.bit_generator": "SeedSequence __pyx_unpickle_SeedSequence",
+}
+
+
+class RestorableEnv:
+    def __init__(self, make: EnvFactory, seed: int) -> None:
+        self.env, self._seed = make(), seed
+        self.env.action_space.seed(seed)  # `reset` does not, and a wrapper may sample from it
+        self._has_own_random_state = self.env.has_wrapper_attr("get_random_state")
+        self._begun = False
+        self._before_reset: Any = None  # None in the first episode, which the seed decides
+        self._actions: list[Any] = []
+        self._observation: Any = None
+
+    def reset(self) -> tuple[Any, dict[str, Any]]:
+        if self._begun:
+            self._before_reset = self._get_random_state()
+        self._observation, info = self.env.reset(seed=None if self._begun else self._seed)
+        self._begun, self._actions = True, []
+        return self._observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if len(self._actions) <= MAX_REPLAYED_STEPS:
+            self._actions.append(action)
+        result = self.env.step(action)
+        self._observation = result[0]
+        return result
+
+    def save(self) -> dict[str, bytes | None]:
+        episode = (self._before_reset, self._actions, self._observation)
+        return {"episode": _copy(episode), "copy": _copy(self.env)}
+
+    def restore(self, saved: dict[str, Any]) -> bool:
+        """Call after the first reset. Returns whether the saved episode goes on."""
+        own_classes = _classes_in(self.env)
+        episode = _read(saved["episode"], own_classes)
+        replayed = episode is not None and self._replay(*episode)
+        if replayed and saved["copy"] in (None, _copy(self.env)):
+            return True
+        copy = _read(saved["copy"], own_classes | _classes_in(self.env))
+        if copy is None:
+            return replayed
+        self.env = copy
+        self._before_reset, self._actions, self._observation = episode or (None, [], None)
+        return True
+
+    def _replay(self, before_reset: Any, actions: list[Any], observation: Any) -> bool:
+        if len(actions) > MAX_REPLAYED_STEPS:
+            return False
+        if before_reset is not None:
+            self._set_random_state(before_reset)
+            self.reset()
+        for action in actions:
+            try:
+                _, _, terminated, truncated, _ = self.step(action)
+            except Exception:  # Once the replay has strayed, a saved action may be illegal.
+                return False
+            if terminated or truncated:
+                return False
+        return data_equivalence(self._observation, observation, exact=True)
+
+    def _get_random_state(self) -> Any:
+        has_own = self._has_own_random_state
+        own = self.env.get_wrapper_attr("get_random_state")() if has_own else None
+        return self.env.np_random.bit_generator.state, own
+
+    def _set_random_state(self, state: Any) -> None:
+        self.env.np_random.bit_generator.state, own = state
+        if self._has_own_random_state:
+            self.env.get_wrapper_attr("set_random_state")(own)
+
+
+def seed_global_random(seed: int) -> None:
+    """For environments that draw from `random` or `np.random` rather than from `np_random`."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+def global_random_state() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def set_global_random_state(state: bytes) -> None:
+    python_state, numpy_state = _Reader(state, set()).load()
+    random.setstate(python_state)
+    np.random.set_state(numpy_state)
+
+
+class _Copier(pickle.Pickler):
+    """Refuses objects that choose what to save: EzPickle, for one, silently drops all state."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.classes: set[tuple[str, str]] = set()
+
+    def reducer_override(self, thing: Any) -> Any:
+        kind = thing if isinstance(thing, type) else type(thing)
+        if kind.__module__.partition(".")[0] not in ("builtins", "collections", "numpy", "random"):
+            self.classes.add((kind.__module__, kind.__qualname__))
+            hooks = ("__getstate__", "__reduce__", "__reduce_ex__")
+            chooses = any(getattr(kind, hook) is not getattr(object, hook) for hook in hooks)
+            if chooses and not issubclass(kind, Enum):
+                raise pickle.PicklingError(f"{kind} may leave state out")
+        return NotImplemented
+
+
+class _Reader(pickle.Unpickler):
+    """Builds only plain data, and the classes that a newly made environment has itself."""
+
+    def __init__(self, data: bytes, classes: set[tuple[str, str]]) -> None:
+        super().__init__(io.BytesIO(data))
+        self.classes = classes
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in self.classes and name not in _DATA_TYPES.get(module, "").split():
+            raise pickle.UnpicklingError(f"{module}.{name} is not part of the environment")
+        return super().find_class(module, name)
+
+
+def _pickle(thing: Any) -> tuple[bytes | None, set[tuple[str, str]]]:
+    copier = _Copier(file := io.BytesIO())
+    try:
+        copier.dump(thing)
+    except Exception:  # Objects that cannot be pickled say so with every kind of error.
+        return None, copier.classes
+    return file.getvalue(), copier.classes
+
+
+def _copy(thing: Any) -> bytes | None:
+    return _pickle(thing)[0]
+
+
+def _classes_in(thing: Any) -> set[tuple[str, str]]:
+    return _pickle(thing)[1]
+
+
+def _read(data: bytes | None, classes: set[tuple[str, str]]) -> Any:
+    try:
+        return None if data is None else _Reader(data, classes).load()
+    except pickle.UnpicklingError:
+        return None

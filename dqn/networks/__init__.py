@@ -1,0 +1,1 @@
+"""The Q-network and its parts. Every tensor has a leading seed axis."""

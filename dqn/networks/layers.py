@@ -1,0 +1,81 @@
+"""Layers that hold one independent set of weights for each seed."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dqn.streams import Streams
+
+
+class Dense(nn.Module):
+    """[seeds, batch, inputs] -> [seeds, batch, outputs], initialised as `nn.Linear` is."""
+
+    def __init__(self, inputs: int, outputs: int, random: Streams) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)
+        self.weight = nn.Parameter(as_float(bound * (2 * random.uniform(inputs, outputs) - 1)))
+        self.bias = nn.Parameter(as_float(bound * (2 * random.uniform(1, outputs) - 1)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight)
+
+
+class NoisyDense(Dense):
+    """Weights with learned, factorised Gaussian noise (Fortunato et al. 2018)."""
+
+    input_noise: Tensor
+    output_noise: Tensor
+
+    def __init__(self, inputs: int, outputs: int, random: Streams) -> None:
+        super().__init__(inputs, outputs, random)
+        sigma = 0.5 / math.sqrt(inputs)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
+        self.register_buffer("input_noise", torch.zeros(len(random), 1, inputs), persistent=False)
+        self.register_buffer("output_noise", torch.zeros_like(self.bias), persistent=False)
+
+    def set_noise(self, random: Streams | None) -> None:
+        for noise in (self.input_noise, self.output_noise):
+            if random is None:
+                noise.zero_()
+            else:
+                normal = random.normal(*noise.shape[1:])
+                noise.copy_(as_float(np.sign(normal) * np.sqrt(np.abs(normal))), non_blocking=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        spread = torch.baddbmm(self.bias_sigma, x * self.input_noise, self.weight_sigma)
+        return torch.addcmul(super().forward(x), spread, self.output_noise)
+
+
+class PerSeed(nn.Module):
+    """One copy of an ordinary module for each seed, so the module need not know of the axis."""
+
+    def __init__(self, make: Callable[[], nn.Module], random: Streams) -> None:
+        super().__init__()
+        self.copies = nn.ModuleList()
+        for seed in random.new_seeds():
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                self.copies.append(make())
+        self._dropout_seeds: list[int] | None = None
+
+    def set_noise(self, random: Streams | None) -> None:
+        self._dropout_seeds = None if random is None else random.new_seeds()
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = []
+        for index, module in enumerate(self.copies):
+            if self.training and self._dropout_seeds:
+                # Dropout draws from the global generator, which the seeds must not share.
+                cuda = torch.cuda.default_generators
+                generator = cuda[x.device.index] if x.is_cuda else torch.default_generator
+                generator.manual_seed(self._dropout_seeds[index])
+            outputs.append(module(x[index]).flatten(1))
+        return torch.stack(outputs)
+
+
+def as_float(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array.astype(np.float32))

@@ -1,0 +1,64 @@
+"""From raw observations to Q-values: all that acting needs, and all that a policy file holds."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dqn.config import NetworkConfig
+from dqn.envs.spaces import Interface, Observations
+from dqn.networks.encoder import Encoder, RewardUnit
+from dqn.networks.q_network import QNetwork
+from dqn.streams import Streams
+
+
+class QFunction(nn.Module):
+    def __init__(
+        self,
+        interface: Interface,
+        config: NetworkConfig,
+        standardize: bool,
+        noisy: bool,
+        seeds: Sequence[int],
+    ) -> None:
+        super().__init__()
+        self.interface, self.config, self.num_seeds = interface, config, len(seeds)
+        self.standardize, self.noisy = standardize, noisy
+        self.encoder = Encoder(interface, len(seeds), standardize)
+        self.unit = RewardUnit(len(seeds))
+        random = Streams(seeds, "weights")
+        self.network = QNetwork(self.encoder, interface.actions.count, config, noisy, random)
+
+    def forward(self, *observation: Tensor) -> Tensor:
+        """[seeds, batch, actions] in the network's units, from one [seeds, batch, ...] a leaf."""
+        return self.network.q_values(self.encoder.forward(observation))
+
+    def on_host(self, observation: Observations) -> np.ndarray:
+        """The same from arrays of [seeds x batch, ...], with -inf for the masked actions."""
+        device = self.unit.size.device
+        arrays = [array.reshape(self.num_seeds, -1, *array.shape[1:]) for array in observation]
+        with torch.inference_mode():
+            q = (
+                self.forward(*(torch.from_numpy(array).to(device) for array in arrays))
+                .cpu()
+                .numpy()
+            )
+        # fmax drops NaN: a seed that has diverged must still choose legal actions.
+        q = np.fmax(q, np.finfo(np.float32).min)
+        return np.where(arrays[-1], q, -np.inf) if self.interface.mask_source else q
+
+    def in_env_units(self, q: np.ndarray) -> np.ndarray:
+        return q * self.unit.size.cpu().numpy().reshape(-1, *[1] * (q.ndim - 1))
+
+    def seed_state(self, index: int) -> dict[str, Tensor]:
+        """The state of a one-seed QFunction that equals this one's seed number `index`."""
+        state = {}
+        for name, tensor in self.state_dict().items():
+            copy = re.fullmatch(r"(network\.torsos\.\d+\.copies)\.(\d+)\.(.+)", name)
+            if copy is None:
+                state[name] = tensor[index : index + 1]
+            elif int(copy[2]) == index:
+                state[f"{copy[1]}.0.{copy[3]}"] = tensor
+        return {name: tensor.cpu().clone() for name, tensor in state.items()}

@@ -1,0 +1,1 @@
+"""Experience replay: the buffer, how it is sampled, and fixed datasets."""

@@ -1,0 +1,156 @@
+"""The replay buffer. It stores single steps, and makes n-step transitions as it samples."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dqn.envs.batch import Step
+from dqn.envs.spaces import Interface, Observations
+from dqn.replay.frames import FrameRing, Frames
+from dqn.state import Stateful
+
+
+class Batch(NamedTuple):
+    """Each tensor is [seeds, batch, ...]."""
+
+    observation: list[Tensor]
+    action: Tensor
+    reward: Tensor  # the discounted sum over the k <= n steps that the episode allows
+    discount: Tensor  # 0 after a termination, otherwise gamma^k
+    next_observation: list[Tensor]
+    weight: Tensor | None = None  # importance weights
+
+
+class Transitions(Stateful):
+    """Steps to sample from. A step's successor in its episode lies `stride` places on."""
+
+    def __init__(
+        self,
+        frames: Frames,
+        links: Tensor,
+        outcomes: Tensor,
+        stride: int,
+        n_step: int,
+        gamma: float,
+    ) -> None:
+        """Both tables are [seeds, capacity, columns], or [1, ...] if the seeds share them.
+
+        links: the action, the observation's frame numbers, and the next observation's.
+        outcomes: the reward, 0 if the step terminated (else 1), and 1 if it continues the step
+        before it (else 0).
+        """
+        self.frames, self.links, self.outcomes = frames, links, outcomes
+        self.capacity = self.size = links.shape[1]
+        self.stride, self.n_step, self.gamma = stride, n_step, gamma
+        self._first = torch.arange(len(links), device=links.device)[:, None] * self.capacity
+        ahead = torch.arange(n_step, device=links.device)
+        self._ahead, self._powers = ahead * stride, gamma ** ahead.float()
+
+    def batch(self, index: Tensor) -> Batch:
+        """The transitions that start at `index`, [seeds, batch]."""
+        first = index + self._first
+        links = last_links = _rows(self.links, first)
+        if self.n_step == 1:
+            reward, alive, _ = _rows(self.outcomes, first).unbind(-1)
+            discount = alive * self.gamma
+        else:
+            window = (index[..., None] + self._ahead) % self.capacity + self._first[..., None]
+            rewards, alive, continues = _rows(self.outcomes, window).unbind(-1)
+            continues[..., 0] = 1
+            inside = continues.cumprod(-1)  # 1 up to the episode's end, or the newest step
+            weights = inside * self._powers
+            last = inside.sum(-1, keepdim=True).long() - 1
+            reward = (rewards * weights).sum(-1)
+            discount = (alive * weights).gather(-1, last).squeeze(-1) * self.gamma
+            last_links = _rows(self.links, window.gather(-1, last).squeeze(-1))
+        depth = self.frames.depth
+        observation = self.frames.read(links[..., 1 : 1 + depth])
+        next_observation = self.frames.read(last_links[..., 1 + depth :])
+        return Batch(observation, links[..., 0], reward, discount, next_observation)
+
+    def rewards(self, index: Tensor) -> Tensor:
+        return _rows(self.outcomes, index + self._first)[..., 0]
+
+
+class ReplayBuffer(Transitions):
+    """A ring for each seed, which its environments fill side by side."""
+
+    STATE = ("frames", "size", "cursor", "_continues")
+    frames: FrameRing
+
+    def __init__(
+        self,
+        interface: Interface,
+        shape: tuple[int, int],
+        capacity: int,
+        n_step: int,
+        gamma: float,
+        device: torch.device,
+    ) -> None:
+        """`shape` is (seeds, environments for each)."""
+        seeds, envs = self._shape = shape
+        rows = -(-capacity // envs)
+        frames = FrameRing(interface, seeds * envs, rows, device)
+        columns = 1 + 2 * interface.frame_stack
+        # A window may reach steps that are yet to be written: they must read as not continuing.
+        links = _lazy_zeros((seeds, rows * envs, columns), np.int64, device)
+        outcomes = _lazy_zeros((seeds, rows * envs, 3), np.float32, device)
+        super().__init__(frames, links, outcomes, envs, n_step, gamma)
+        self.size = self.cursor = 0
+        self._continues = np.zeros(seeds * envs, bool)
+        self._new_links = np.zeros((seeds * envs, columns), np.int64)
+        self._new_outcomes = np.zeros((seeds * envs, 3), np.float32)
+
+    @staticmethod
+    def bytes_needed(interface: Interface, seeds: int, capacity: int) -> int:
+        tables = 8 * (1 + 2 * interface.frame_stack) + 4 * 3
+        return seeds * capacity * (FrameRing.bytes_for_a_step(interface) + tables)
+
+    def begin(self, observation: Observations, rows: np.ndarray) -> None:
+        """Say that the environments in `rows` start an episode here, without having ended one."""
+        self.frames.begin(observation, rows)
+        self._continues[rows] = False
+
+    def add(self, actions: np.ndarray, step: Step) -> slice:
+        """Store one step of every environment. Returns where, in each seed's ring."""
+        links, outcomes, depth = self._new_links, self._new_outcomes, self.frames.depth
+        ended = step.terminated | step.truncated
+        links[:, 0] = actions
+        links[:, 1 : 1 + depth] = self.frames.current
+        links[:, 1 + depth :] = self.frames.advance(step, ended)
+        outcomes[:, 0], outcomes[:, 1], outcomes[:, 2] = (
+            step.reward,
+            ~step.terminated,
+            self._continues,
+        )
+        self._continues = ~ended
+
+        place = slice(self.cursor, self.cursor + self.stride)
+        for table, new in ((self.links, links), (self.outcomes, outcomes)):
+            table[:, place] = torch.from_numpy(new.reshape(*self._shape, -1))
+        self.cursor = place.stop % self.capacity
+        self.size = max(self.size, place.stop)
+        if self.size == self.capacity:  # The oldest step does not continue the newest.
+            self.outcomes[:, self.cursor : self.cursor + self.stride, 2] = 0
+        return place
+
+    def state_dict(self) -> dict[str, Any]:
+        links, outcomes = self.links[:, : self.size], self.outcomes[:, : self.size]
+        return {**super().state_dict(), "links": links.clone(), "outcomes": outcomes.clone()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.links[:, : self.size] = state["links"]
+        self.outcomes[:, : self.size] = state["outcomes"]
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    """table[index] over the first two axes as one: the quickest such lookup that PyTorch has."""
+    return torch.embedding(table.flatten(0, 1), index)
+
+
+def _lazy_zeros(shape: tuple[int, ...], dtype: type, device: torch.device) -> Tensor:
+    """NumPy's zeros take no memory or time until they are written."""
+    return torch.from_numpy(np.zeros(shape, dtype)).to(device)

@@ -1,0 +1,114 @@
+"""The replay's observations: each frame once, in its own dtype, under a number."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dqn.envs.batch import Step
+from dqn.envs.spaces import Interface, Observations
+from dqn.state import Stateful
+
+
+class Frames(Stateful):
+    """One tensor for each leaf. A frame is an observation, or the newest layer of a stacked one."""
+
+    def __init__(self, stores: list[Tensor], depth: int) -> None:
+        self.stores, self.depth = stores, depth
+
+    def read(self, numbers: Tensor) -> list[Tensor]:
+        """The observations made of the frames `numbers`, [seeds, batch, depth]."""
+        observation = []
+        for position, store in enumerate(self.stores):
+            # Only a lone Box is stacked. A mask that comes with it belongs to the newest frame.
+            wanted = numbers if self.depth > 1 and position == 0 else numbers[..., -1]
+            frames = store.index_select(0, wanted.flatten())
+            observation.append(frames.view(*wanted.shape, *store.shape[1:]))
+        return observation
+
+
+class FrameRing(Frames):
+    """A ring of the frames that were acted on, followed by spare places.
+
+    A step's next observation is the following step's own, except after a truncation: that one
+    takes a spare place until its step is overwritten.
+    """
+
+    STATE = ("current", "_time", "_spare_until")
+
+    def __init__(self, interface: Interface, envs: int, rows: int, device: torch.device) -> None:
+        self.depth, self._envs = interface.frame_stack, np.arange(envs)
+        self._ring_rows = rows + self.depth  # The oldest step still needs the frames before it.
+        self._ring_size = self._ring_rows * envs
+        self._spare_until = np.zeros(envs + rows * envs // 200, np.int64)
+        self._time = 0
+        self.current = np.zeros((envs, self.depth), np.int64)  # of each environment's observation
+        size = self._ring_size + len(self._spare_until)
+        samples = map(torch.from_numpy, self._newest(interface.empty(1)))
+        stores = [x.new_empty(size, *x.shape[1:], device=device) for x in samples]
+        super().__init__(stores, self.depth)
+
+    @staticmethod
+    def bytes_for_a_step(interface: Interface) -> int:
+        first, *others = interface.empty(1)
+        return first.nbytes // interface.frame_stack + sum(array.nbytes for array in others)
+
+    def begin(self, observation: Observations, rows: np.ndarray) -> None:
+        # In spare places: an earlier step may still need the frame that lies in the ring.
+        self.current[rows] = self._keep_aside(observation, rows)[:, None]
+
+    def advance(self, step: Step, ended: np.ndarray) -> np.ndarray:
+        """Store the new observations. Returns the frame numbers of each step's next observation."""
+        start = self._time % self._ring_rows * len(self._envs)
+        self._time += 1
+        for store, frames in zip(self.stores, self._newest(step.observation), strict=True):
+            store[start : start + len(frames)] = torch.from_numpy(frames)
+        numbers = (start + self._envs)[:, None]
+        following = np.concatenate([self.current[:, 1:], numbers], axis=1)
+        # An episode's first stack repeats its first frame.
+        self.current = np.where(ended[:, None], numbers, following)
+        if step.truncated.any():
+            rows = np.flatnonzero(step.truncated)
+            following[rows, -1] = self._keep_aside(step.final_observation, rows)
+        return following
+
+    def state_dict(self) -> dict[str, Any]:
+        """Views of the parts in use, as arrays, so that saving neither copies nor pads them."""
+        used = min(self._time, self._ring_rows) * len(self._envs)
+        spare_used = self._ring_size + np.count_nonzero(self._spare_until)
+        stores = [store.cpu().numpy() for store in self.stores]
+        return {
+            **super().state_dict(),
+            "ring_size": self._ring_size,
+            "ring": [store[:used] for store in stores],
+            "spare": [store[self._ring_size : spare_used] for store in stores],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._fit_spare_places()
+        for store, ring, spare in zip(self.stores, state["ring"], state["spare"], strict=True):
+            store[: len(ring)] = torch.as_tensor(ring)
+            store[self._ring_size : self._ring_size + len(spare)] = torch.as_tensor(spare)
+
+    def _keep_aside(self, observation: Observations, rows: np.ndarray) -> np.ndarray:
+        free = np.flatnonzero(self._spare_until <= self._time)[: len(rows)]
+        if len(free) < len(rows):
+            self._spare_until = np.concatenate(
+                [self._spare_until, np.zeros_like(self._spare_until)]
+            )
+            self._fit_spare_places()
+            return self._keep_aside(observation, rows)
+        self._spare_until[free] = self._time + self._ring_rows
+        numbers = self._ring_size + free
+        for store, frames in zip(self.stores, self._newest(observation), strict=True):
+            store[torch.from_numpy(numbers)] = torch.from_numpy(frames[rows]).to(store.device)
+        return numbers
+
+    def _fit_spare_places(self) -> None:
+        for store in self.stores:
+            store.resize_(self._ring_size + len(self._spare_until), *store.shape[1:])
+
+    def _newest(self, observation: Observations) -> Observations:
+        return [observation[0][:, -1], *observation[1:]] if self.depth > 1 else observation

@@ -1,0 +1,1 @@
+"""All that surrounds the loop: set-up, logging, checkpoints and results."""

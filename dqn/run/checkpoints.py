@@ -1,0 +1,113 @@
+"""Saves all that a run needs in order to go on: by time, by steps, and when told to stop."""
+
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dqn import storage
+from dqn.agent import Agent
+from dqn.common.runs import write_errors
+from dqn.common.terminal import override, python_command, shown
+from dqn.envs.batch import Envs
+from dqn.run.monitor import Monitor
+
+CHECKPOINT = "checkpoint.pt"
+BEFORE_DIVERGENCE = "checkpoint.before-divergence.pt"
+SHARE_OF_TIME = 0.01  # A slow save is repeated less often.
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, agent: Agent, envs: Envs | None, monitor: Monitor) -> None:
+        self.folder, self.agent, self.envs, self.monitor = folder, agent, envs, monitor
+        self.config = agent.config
+        self._saved_steps, self._saved_healthy = 0, False
+        self._next_time = time.monotonic() + self.config.checkpoint_every_seconds
+        self._signal: int | None = None
+
+    def save_if_due(self) -> None:
+        self.stop_if_asked()
+        if period := self.config.checkpoint_every:
+            due = self.agent.steps // period > self._saved_steps // period
+        else:
+            due = time.monotonic() >= self._next_time
+        if due:
+            self.save()
+
+    def stop_if_asked(self) -> None:
+        if self._signal is None:
+            return
+        self.save()
+        self.monitor.progress.close()
+        print(
+            f"Stopped at step {self.agent.steps:,} and saved. To go on:\n"
+            f"  {resume_command(self.folder)}",
+            file=sys.stderr,
+        )
+        raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
+
+    def save(self) -> None:
+        began = time.monotonic()
+        self.monitor.check_learning()
+        if not self.monitor.any_seed_alive:
+            return
+        path = self.folder / CHECKPOINT
+        if self.monitor.diverged and self._saved_healthy:
+            with write_errors(path):  # The others go on, and must not overwrite the last good one.
+                (self.folder / BEFORE_DIVERGENCE).unlink(missing_ok=True)
+                (self.folder / BEFORE_DIVERGENCE).hardlink_to(path)
+        self.monitor.elapsed()
+        content = {
+            "config": asdict(self.config),
+            "interface": asdict(self.agent.q.interface),
+            "agent": self.agent.state_dict(),
+            "envs": self.envs and self.envs.save(),
+            "monitor": self.monitor.state_dict(),
+            "events": self.monitor.marks(),
+        }
+        storage.save(path, "checkpoint", content)
+        self._saved_steps, self._saved_healthy = self.agent.steps, not self.monitor.diverged
+        cost = time.monotonic() - began
+        self._next_time = began + max(self.config.checkpoint_every_seconds, cost / SHARE_OF_TIME)
+
+    def restore(self, content: dict[str, Any]) -> int:
+        """Returns how many environments could not be restored, and have begun a new episode."""
+        self.agent.load_state_dict(content["agent"])
+        self.monitor.load_state_dict(content["monitor"])
+        self._saved_steps, self._saved_healthy = self.agent.steps, not self.monitor.diverged
+        if self.envs is None:
+            return 0
+        observation = [tensor.numpy() for tensor in content["envs"]["observation"]]
+        lost = ~np.array(self.envs.restore({**content["envs"], "observation": observation}))
+        self.agent.begin_episodes(self.envs.observation, lost)
+        self.monitor.episodes.running[:, lost] = 0
+        return int(lost.sum())
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM wait for the step to end. A second Ctrl-C does not."""
+
+        def note(number: int, frame: object) -> None:
+            if self._signal == number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self._signal = number
+
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        earlier = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
+def resume_command(folder: Path, *settings: str) -> str:
+    return python_command("dqn.train", override("resume", shown(folder)), *settings)

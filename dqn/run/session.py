@@ -1,0 +1,175 @@
+"""One run from its config to its results: builds the parts, and hands them to the loop."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dqn import loop, storage
+from dqn.agent import Agent
+from dqn.common import runs, terminal
+from dqn.common.errors import UserError, require
+from dqn.config import Config
+from dqn.envs.batch import Envs
+from dqn.envs.make import EnvFactory, env_factory
+from dqn.envs.restore import global_random_state, seed_global_random, set_global_random_state
+from dqn.envs.spaces import Interface
+from dqn.envs.workers import start_envs
+from dqn.evaluation import Evaluator, episode_cap
+from dqn.networks.q_function import QFunction
+from dqn.replay.buffer import ReplayBuffer, Transitions
+from dqn.run import hardware, results
+from dqn.run.checkpoints import CHECKPOINT, Checkpoints
+from dqn.run.monitor import Monitor
+from dqn.run.resume import fixed_change
+from dqn.streams import Streams
+
+
+def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -> results.Run:
+    """Train in `folder`. `preset` words where the settings came from; None resumes that run."""
+    resume = preset is None
+    config.validate()
+    with contextlib.ExitStack() as stack:
+        if resume:
+            stack.enter_context(runs.hold(folder))
+        stack.enter_context(_own_global_random(config.seed))
+
+        # All that can be refused is built before anything is written.
+        make = env_factory(config.env)
+        with make() as env:
+            interface = Interface.of(env)
+            cap = episode_cap(env, config.eval.max_episode_steps)
+            threshold = getattr(env.spec, "reward_threshold", None)
+        noisy = config.exploration.rule == "noisy"
+        q = QFunction(interface, config.network, config.normalize.observations, noisy, config.seeds)
+        work = hardware.work(q, config)
+        device = hardware.choose_device(config.device, work)
+        stack.enter_context(hardware.threads(config.threads, work))
+        agent = Agent(q.to(device), _make_replay(interface, config, device), config)
+        envs = None
+        if not config.dataset:
+            envs = stack.enter_context(contextlib.closing(_start_envs(make, agent)))
+        evaluator = Evaluator(
+            *(make, config.seeds, config.gamma, cap, config.eval.num_envs, config.num_workers),
+            clip_rewards=config.normalize.clip_rewards,
+        )
+        monitor = Monitor(agent, evaluator, folder)
+        checkpoints = Checkpoints(folder, agent, envs, monitor)
+        stack.enter_context(checkpoints.catching_signals())
+
+        marks = None
+        if resume:
+            marks = _restore(checkpoints)
+            runs.write_config(folder, "dqn", asdict(config))
+        else:
+            stack.enter_context(runs.new_run(folder, "dqn", asdict(config)))
+        if not quiet:
+            print(_opening(agent, preset or "as the run began", device, folder), flush=True)
+        monitor.open(marks, quiet)
+
+        with contextlib.closing(monitor.progress), _naming_the_step(agent):
+            loop.train(agent, envs, monitor, checkpoints)
+            checkpoints.save()  # so that `steps=` can extend the run
+            scores = None
+            if monitor.any_seed_alive:
+                random = Streams(config.seeds, "final_evaluation")
+                scores = monitor.evaluate(config.eval.episodes, random, checkpoints.stop_if_asked)
+        finished = results.save_results(monitor, scores)
+
+    if finished.scores and not quiet:
+        print(results.describe(finished, threshold, cap), flush=True)
+    if monitor.diverged:
+        raise results.Diverged("; ".join(monitor.diverged.values()), finished)
+    return finished
+
+
+def _make_replay(interface: Interface, config: Config, device: torch.device) -> Transitions:
+    if config.dataset:
+        from dqn.replay.datasets import read_dataset
+
+        return read_dataset(config, interface, device)
+    size = ReplayBuffer.bytes_needed(interface, config.num_seeds, config.replay.capacity)
+    hardware.require_memory("the replay", size, device, "lower replay.capacity or num_seeds")
+    shape = (config.num_seeds, config.num_envs)
+    return ReplayBuffer(
+        interface, shape, config.replay.capacity, config.n_step, config.gamma, device
+    )
+
+
+def _start_envs(make: EnvFactory, agent: Agent) -> Envs:
+    config = agent.config
+    env_seeds = Streams(config.seeds, "envs").new_seeds(config.num_envs)
+    owners = np.repeat(config.seeds, config.num_envs).tolist()
+    with _naming_the_step(agent):
+        envs = start_envs(make, agent.q.interface, env_seeds, owners, config.num_workers)
+    agent.begin_episodes(envs.observation, np.ones(len(owners), bool))
+    return envs
+
+
+def _restore(checkpoints: Checkpoints) -> Any:
+    """Load the checkpoint, and return how far each TensorBoard log had got by then."""
+    folder, agent = checkpoints.folder, checkpoints.agent
+    path = folder / CHECKPOINT
+    if not path.exists() and not any(folder.glob("seed-*/policy.pt")):
+        return None  # It was killed before its first checkpoint, so it starts again.
+    content = storage.load(path, "checkpoint")
+    if change := fixed_change(content["config"], asdict(agent.config)):
+        raise UserError(f"{path} does not belong with config.yaml: {change}")
+    require(
+        content["interface"] == asdict(agent.q.interface),
+        f"the environment's observations or actions are no longer those of {path}",
+    )
+    done = content["agent"]["steps"]
+    require(
+        agent.config.steps > done - agent.config.num_envs,
+        f"the run has already made {done:,} steps: steps= is the new total, so it must be more",
+    )
+    if lost := checkpoints.restore(content):
+        warnings.warn(
+            f"{lost} of the environments could not be restored, and start a new episode",
+            stacklevel=1,
+        )
+    return content["events"]
+
+
+def _opening(agent: Agent, preset: str, device: torch.device, folder: Path) -> str:
+    config = agent.config
+    seeds = (
+        f"seed {config.seed}"
+        if config.num_seeds == 1
+        else f"seeds {config.seed} to {config.seeds[-1]}"
+    )
+    start = f", from step {agent.steps:,}" if agent.steps else ""
+    return (
+        f"{config.env.id}, agent {config.agent}, {seeds}, {config.steps:,} steps{start}\n"
+        f"  preset: {preset}\n  device: {device}\n  folder: {terminal.shown(folder)}"
+    )
+
+
+@contextlib.contextmanager
+def _naming_the_step(agent: Agent) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        error.args = (f"at step {agent.steps:,}, {error}",)
+        raise
+    except Exception as error:
+        error.add_note(f"At step {agent.steps:,}.")
+        raise
+
+
+@contextlib.contextmanager
+def _own_global_random(seed: int) -> Iterator[None]:
+    """Seed the global generators for the run, and give the caller's back afterwards."""
+    callers = global_random_state()
+    seed_global_random(seed)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        set_global_random_state(callers)

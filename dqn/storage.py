@@ -1,0 +1,46 @@
+"""Policy and checkpoint files: versioned, written atomically, and read without running code."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dqn.common.errors import UserError, require
+from dqn.common.runs import atomic_write, require_format
+
+FORMATS = {"policy": 1, "checkpoint": 1}
+
+
+def save(path: Path, kind: str, content: dict[str, Any]) -> None:
+    """`content` is plain data, tensors and arrays. Arrays come back as tensors."""
+    with atomic_write(path) as file:
+        try:
+            torch.save({"kind": kind, "format": FORMATS[kind], **_as_tensors(content)}, file)
+        except RuntimeError as error:  # PyTorch's zip writer hides a full disk behind its own error
+            raise (error.__context__ or error) from None
+
+
+def load(path: Path, kind: str) -> dict[str, Any]:
+    require(path.is_file(), f"there is no {kind} at {path}")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except PermissionError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except pickle.UnpicklingError:
+        raise UserError(f"{path} is not a deep-q-lab {kind}: it holds more than data") from None
+    except Exception:  # A broken file can fail anywhere in PyTorch's reader.
+        raise UserError(f"{path} is cut short or damaged, or is not a deep-q-lab {kind}") from None
+    is_ours = isinstance(content, dict) and content.get("kind") == kind
+    require(is_ours, f"{path} is not a deep-q-lab {kind}")
+    require_format(path, content.get("format"), FORMATS[kind])
+    return content
+
+
+def _as_tensors(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value)
+    if isinstance(value, dict):
+        return {key: _as_tensors(item) for key, item in value.items()}
+    return [_as_tensors(item) for item in value] if isinstance(value, list) else value
