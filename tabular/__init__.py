@@ -5,11 +5,18 @@ from typing import Any
 
 # Imported on first use, so that `python -m tabular.train --help` waits for no Numba or SciPy.
 _HOMES = {
+    "fit": "run.session",
+    "Learner": "online.learner",
+    "solve": "run.solving",
+    "load": "tables",
+    "Dataset": "offline.dataset",
+    "read_csv": "offline.csv_format",
     "MDP": "mdp",
     "policy_evaluation": "exact",
     "policy_iteration": "exact",
     "start_value": "exact",
     "value_iteration": "exact",
+    "semi_gradient_evaluation": "linear",
     "greedy_policy": "policies",
     "BinObservation": "problems.envs",
     "MDPEnv": "problems.envs",

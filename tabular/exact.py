@@ -56,12 +56,12 @@ def value_iteration(mdp: MDP, gamma: float, horizon: int | None = None) -> Solut
         Q = _backward_induction(mdp, gamma, horizon, lambda Q, _: greedy_values(Q))
         return _solution(mdp, Q, greedy_policy(Q, TIED), iterations=horizon)
     if gamma == 1:
-        _require_end(mdp, _policy_for(mdp, None), "every policy")
+        require_end(mdp, _policy_for(mdp, None), "every policy")
     V, sweeps = sweep_until_settled(lambda V: greedy_values(backup(mdp, V, gamma)), mdp.n_states)
     Q = backup(mdp, V, gamma)
     policy = greedy_policy(Q, TIED)
     if gamma == 1:
-        _require_end(mdp, policy, "the best policy")
+        require_end(mdp, policy, "the best policy")
     return _solution(mdp, Q, policy, sweeps)
 
 
@@ -83,15 +83,33 @@ def policy_iteration(mdp: MDP, gamma: float, horizon: int | None = None) -> Solu
 
 
 def start_value(mdp: MDP, gamma: float, policy: ArrayLike | None = None) -> float:
-    """A policy's expected return. What it would do in states that it never reaches is ignored."""
+    """A policy's expected return."""
+    return evaluate_where_reached(mdp, gamma, policy).start_value
+
+
+def evaluate_where_reached(mdp: MDP, gamma: float, policy: ArrayLike | None) -> Solution:
+    """Policy evaluation that counts states as 0 if the policy never gets there, and so does not
+    mind if it would loop in them.
+    """
+    _check(mdp, gamma, None)
     table = _policy_for(mdp, policy)
     table *= reachable(mdp, table)[:, None]
-    return _solution(mdp, _evaluate(mdp, gamma, table), table, iterations=1).start_value
+    return _solution(mdp, _evaluate(mdp, gamma, table), table, iterations=1)
 
 
 def reachable(mdp: MDP, policy: np.ndarray | None = None) -> np.ndarray:
     """(S,): the states in which `policy`, or any policy, may have to act."""
     return _spread(_chain(mdp, mdp.allowed if policy is None else policy), mdp.start > 0)
+
+
+def require_end(mdp: MDP, policy: np.ndarray, whose: str, labels: np.ndarray | None = None) -> None:
+    """Refuse a policy under which some state has no path to the end of the episode."""
+    may_end_now = (policy_values(mdp.end_probability, policy) > 0) | ~policy.any(axis=1)
+    for state in np.flatnonzero(~_spread(_chain(mdp, policy).T, may_end_now))[:1]:
+        raise NeverEnds(
+            f"at gamma 1 episodes must end, but under {whose} an episode never ends from state "
+            f"{state if labels is None else labels[state]}: lower gamma"
+        )
 
 
 def sweep_until_settled(
@@ -117,7 +135,7 @@ def _evaluate(mdp: MDP, gamma: float, policy: np.ndarray) -> np.ndarray:
             mdp, gamma, len(policy), lambda Q, t: policy_values(Q, policy[t])
         )
     if gamma == 1:
-        _require_end(mdp, policy, "the policy")
+        require_end(mdp, policy, "the policy")
     equations = sparse.eye_array(mdp.n_states) - gamma * _chain(mdp, policy)
     return backup(mdp, _solve(equations, policy_values(mdp.expected_reward, policy)), gamma)
 
@@ -157,15 +175,6 @@ def _spread(edges: sparse.csr_array, sources: np.ndarray) -> np.ndarray:
     """The states that some path leads to from any of the `sources`."""
     hops = csgraph.dijkstra(edges, indices=np.flatnonzero(sources), unweighted=True, min_only=True)
     return np.isfinite(hops)
-
-
-def _require_end(mdp: MDP, policy: np.ndarray, whose: str) -> None:
-    may_end_now = (policy_values(mdp.end_probability, policy) > 0) | ~policy.any(axis=1)
-    for state in np.flatnonzero(~_spread(_chain(mdp, policy).T, may_end_now))[:1]:
-        raise NeverEnds(
-            f"{whose} never ends from state {state}, so it has no value at gamma 1: "
-            "lower gamma, or set a horizon"
-        )
 
 
 def _policy_for(mdp: MDP, policy: ArrayLike | None) -> np.ndarray:

@@ -57,7 +57,7 @@ class MDP:
         """
         require_table_fits(n_states, n_actions)
         if not isinstance(outcomes, np.ndarray):
-            outcomes = np.array([(*row, 0.0)[: len(OUTCOME)] for row in outcomes], OUTCOME)
+            outcomes = np.array([(*row, 0.0)[:7] for row in outcomes], OUTCOME)
         _check(outcomes, n_states, n_actions)
         outcomes = outcomes[outcomes["probability"] > 0]
         pair = outcomes["state"] * n_actions + outcomes["action"]

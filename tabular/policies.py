@@ -1,6 +1,7 @@
-"""Policies as tables of probabilities, pi[s, a]. A Q of -inf marks an action that is not allowed."""
+"""Policies as tables of probabilities, pi[s, a]. In Q, -inf marks an action that is not allowed."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +38,7 @@ def as_policy(
     table: ArrayLike | str | None,
     allowed: np.ndarray,
     key: str = "policy",
-    needed: np.ndarray | None = None,
+    needed: Any = True,
 ) -> np.ndarray:
     """A user's policy as (S, A) probabilities over the actions that `allowed` marks.
 
@@ -66,7 +67,7 @@ def as_policy(
                 f"and actions go from 0 to {n_actions - 1}"
             )
 
-    needed = allowed.any(axis=1) & (True if needed is None else needed)
+    needed = allowed.any(axis=1) & needed
     valid = (policy >= 0).all(axis=1) & (abs(policy.sum(axis=1) - 1) <= SUM_TOLERANCE)
     for state in np.flatnonzero(needed & ~valid)[:1]:
         raise UserError(f"{key}: state {state} has {policy[state]}, not probabilities summing to 1")

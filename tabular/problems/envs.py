@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +18,11 @@ class Layout:
 
     rows: tuple[str, ...]  # a character for each cell; "." is an ordinary one
     arrows: str  # one for each action
+    STANDING: ClassVar[str] = ".S"  # the cells in which an agent acts
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.rows[0])
 
 
 class MDPEnv(gym.Env):

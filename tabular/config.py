@@ -1,0 +1,337 @@
+"""Every setting of `tabular.train` and `tabular.fit`, and what each method makes of them."""
+
+import os
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+from dqn.common.errors import UserError, did_you_mean, require, require_choice, require_range
+from dqn.envs.config import EnvConfig
+from dqn.schedules import SCHEDULES, Schedule
+
+DEFAULT_GAMMA = 0.99
+MAX_EPISODE_STEPS = 1_000_000  # that a learner remembers, for Monte Carlo and n-step returns
+MC_CONTROL_EPISODE_STEPS = 10_000  # with no time limit, a policy that loops would never be updated
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+TIME_SCALES = ("decay_visits", "decay_steps", "decay_episodes", "decay_fraction")
+SCHEDULE_KEYS = ("schedule", "start", "end", *TIME_SCALES)
+
+
+def _unset_schedule() -> dict[str, Any]:
+    return dict.fromkeys(SCHEDULE_KEYS)
+
+
+@dataclass
+class Config:
+    """None stands for a default that depends on the method or the problem."""
+
+    env: EnvConfig = field(default_factory=lambda: EnvConfig(id=""))
+    dataset: Any = None
+    method: str = "q_learning"
+    seed: int = 0
+    num_seeds: int = 1
+    steps: int | None = None
+    episodes: int | None = None  # stop after so many, if `steps` have not run out first
+    gamma: float | None = None
+
+    # What to learn
+    policy: Any = None  # the policy to evaluate: uniform, a table or a file
+    behaviour: Any = None  # the policy that acts, where that is another
+    estimate: str = "V"
+    horizon: int | None = None
+
+    # How to learn it
+    epsilon: Any = field(default_factory=_unset_schedule)  # a number is a constant
+    step_size: Any = field(default_factory=_unset_schedule)
+    n_step: int = 1
+    expected: bool = False  # td for Q: average over the next action rather than sample it
+    visits: str = "first"
+    truncated_episodes: str = "bootstrap"
+    importance_sampling: str = "weighted"
+    trace_decay: float = 0.8  # lambda
+    traces: str = "accumulating"
+    improve_every_episodes: int | None = None  # None: after every update
+    initial_values: Any = None  # a number, a table or a file
+    planning_steps: int = 10
+    prior_model: Any = None
+    prior_count: float = 1.0
+
+    # Where experience comes from
+    source: str = "auto"
+    time_limit_steps: int | None = None
+    use_action_mask: bool | None = None
+    bins: Any = None
+    bin_low: Any = None
+    bin_high: Any = None
+    decimal: str | None = None  # the dataset's decimal mark
+
+    # What to keep
+    record: bool = False
+    plot: bool = True
+    log_points: int = 50
+    eval_episodes: int = 100
+    eval_max_steps: int = 1000
+    workers: int | None = None
+
+    @property
+    def learns_online(self) -> bool:
+        return self.dataset is None and METHODS[self.method].kind != "exact"
+
+    def discount(self, usual: float = DEFAULT_GAMMA) -> float:
+        return float(usual if self.gamma is None else self.gamma)
+
+
+Default = tuple[float, str, float]
+
+
+@dataclass(frozen=True)
+class Method:
+    kind: str  # exact, prediction or control
+    options: tuple[str, ...]  # the settings that it reads, of those that not all methods do
+    offline: bool = False
+    steps: int = 50_000_000  # where a model is sampled
+    # Each schedule's default is start * c / (c + k), given here as (start, what k counts, c).
+    epsilon: Default = (1.0, "decay_visits", 500.0)
+    step_size: Default = (1.0, "decay_visits", 40.0)
+
+
+_AVERAGE = (1.0, "decay_visits", 1.0)
+# Bootstrapping forgets its first guesses at a good rate only if c is about 1 / (1 - gamma).
+_LONG_HORIZON = (1.0, "decay_visits", 100.0)
+# An on-policy method learns the cost of its own exploring, and a wild start is slow to unlearn.
+_GENTLE = (0.1, "decay_visits", 5000.0)
+# By visits, rare states would stay random, and spoil every whole return that passes through them.
+_EVERYWHERE_ALIKE = (1.0, "decay_steps", 100_000.0)
+
+_LEARNING = ("steps", "episodes", "step_size", "initial_values", "record")
+_PREDICTION = (*_LEARNING, "policy", "estimate")
+_CONTROL = (*_LEARNING, "epsilon", "improve_every_episodes")
+_EPISODES = ("visits", "truncated_episodes")
+_SAMPLING = ("behaviour", "importance_sampling")
+_TRACES = ("trace_decay", "traces")
+_PLANNING = ("planning_steps", "prior_model", "prior_count")
+
+METHODS = {
+    "policy_evaluation": Method("exact", ("horizon", "policy"), offline=True),
+    "value_iteration": Method("exact", ("horizon",), offline=True),
+    "policy_iteration": Method("exact", ("horizon",), offline=True),
+    "mc": Method(
+        "prediction", (*_PREDICTION, *_EPISODES, *_SAMPLING), offline=True, step_size=_AVERAGE
+    ),
+    "td": Method(
+        "prediction", (*_PREDICTION, "n_step", "expected"), offline=True, step_size=_LONG_HORIZON
+    ),
+    "td_lambda": Method(
+        "prediction", (*_PREDICTION, *_TRACES), steps=10_000_000, step_size=_LONG_HORIZON
+    ),
+    "mc_control": Method("control", (*_CONTROL, *_EPISODES), epsilon=_EVERYWHERE_ALIKE),
+    "off_policy_mc_control": Method(
+        "control", (*_CONTROL, *_EPISODES, *_SAMPLING), offline=True, epsilon=_GENTLE
+    ),
+    "sarsa": Method("control", (*_CONTROL, "n_step"), epsilon=_GENTLE),
+    "expected_sarsa": Method("control", (*_CONTROL, "n_step"), epsilon=_GENTLE),
+    "q_learning": Method("control", (*_CONTROL, "n_step", "behaviour"), offline=True),
+    "sarsa_lambda": Method("control", (*_CONTROL, *_TRACES), steps=10_000_000, epsilon=_GENTLE),
+    "double_q_learning": Method("control", (*_CONTROL, "behaviour")),
+    "dyna_q": Method("control", (*_CONTROL, *_PLANNING, "behaviour"), steps=5_000_000),
+}
+STEPS_IN_A_REAL_ENV = 1_000_000
+
+_ONLINE_ONLY = (*_LEARNING, "epsilon", "improve_every_episodes", "truncated_episodes")
+_CHOICES = {
+    "method": tuple(METHODS),
+    "estimate": ("V", "Q"),
+    "visits": ("first", "every"),
+    "truncated_episodes": ("bootstrap", "discard"),
+    "importance_sampling": ("weighted", "ordinary"),
+    "traces": ("accumulating", "replacing"),
+    "source": ("auto", "env", "model"),
+}
+_WHOLE_NUMBERS = {
+    "seed": (0, None),
+    "num_seeds": (1, 10_000),
+    "steps": (1, 10**15),
+    "episodes": (1, 10**15),
+    "horizon": (1, None),
+    "n_step": (1, MAX_EPISODE_STEPS),
+    "improve_every_episodes": (1, 10**15),
+    "planning_steps": (0, 10_000),
+    "time_limit_steps": (1, 10**15),
+    "log_points": (1, 100_000),
+    "eval_episodes": (0, None),
+    "eval_max_steps": (1, None),
+    "workers": (1, None),
+}
+
+
+@dataclass
+class CountSchedule(Schedule):
+    """A schedule that can also run on the visit count of a state, or of a state and action."""
+
+    decay_visits: float | None = None
+
+
+def config_from(**settings: Any) -> Config:
+    """A checked Config from keyword arguments. A nested key may be a dict, or have dots."""
+    env, values = EnvConfig(id=""), dict[str, Any]()
+    for key, value in settings.items():
+        name, _, inner = key.partition(".")
+        if key == "env.wrappers":
+            env.wrappers = list(value)
+        elif key == "env.kwargs":
+            env.kwargs |= value
+        elif key.startswith("env.kwargs."):
+            env.kwargs[key.removeprefix("env.kwargs.")] = value
+        elif name in ("epsilon", "step_size") and inner:
+            values.setdefault(name, {})[inner] = value
+        else:
+            values[key] = value
+    _require_known(values, [setting.name for setting in fields(Config)])
+    return checked(Config(env, **values))
+
+
+def checked(config: Config) -> Config:
+    """`config`, once its values are in range and its method reads every one that was changed."""
+    config = replace(config, estimate=str(config.estimate).upper())
+    for key, choices in _CHOICES.items():
+        require_choice(key, getattr(config, key), choices)
+    for key, (low, high) in _WHOLE_NUMBERS.items():
+        value = getattr(config, key)
+        require(
+            value is None or isinstance(value, Integral), f"{key} must be an int, not {value!r}"
+        )
+        require_range(key, value, low, high)
+    require_range("gamma", config.gamma, 0, 1)
+    require_range("trace_decay", config.trace_decay, 0, 1)
+    require_range("prior_count", config.prior_count, 0, above=True)
+    if config.decimal is not None:
+        require_choice("decimal", config.decimal, DECIMAL_MARKS)
+
+    name, method = config.method, METHODS[config.method]
+    for key in sorted({key for other in METHODS.values() for key in other.options}):
+        if not is_changed(config, key):
+            continue
+        readers = ", ".join(other for other in METHODS if key in METHODS[other].options)
+        require(key in method.options, f"{name} does not use {key}, which is for {readers}")
+        require(
+            config.dataset is None or key not in _ONLINE_ONLY,
+            f"{key} does not apply to a dataset, which is swept until the values settle",
+        )
+    offline = ", ".join(other for other in METHODS if METHODS[other].offline)
+    require(config.dataset is None or method.offline, f"from a dataset, method is one of {offline}")
+    require(
+        config.estimate == "Q" or not config.expected,
+        "expected=true averages over the next action, so it needs estimate=Q",
+    )
+    require(
+        config.behaviour is None or not is_changed(config, "epsilon"),
+        "the behaviour policy chooses every action, so epsilon has no effect: set only one",
+    )
+    require(
+        config.dataset is None or config.behaviour is None or samples_importance(config),
+        "with a dataset, behaviour is for off_policy_mc_control, or for mc with a policy",
+    )
+    require(
+        not config.record or config.steps or config.episodes,
+        "record=true writes every step to a file, so say how many: set steps or episodes",
+    )
+    epsilon_of(config)
+    step_size = step_size_of(config)
+    require(
+        not uses_weighted_sampling(config) or step_size.decay_visits is not None,
+        "weighted importance sampling puts its weights in the step size, so that must decay by "
+        "visits: set step_size.decay_visits, or importance_sampling=ordinary",
+    )
+    return config
+
+
+def written_out(config: Config) -> dict[str, Any]:
+    """The settings for config.yaml, with the schedules that a learner really uses."""
+    settings = {**vars(config), "env": vars(config.env)}
+    if config.learns_online:
+        settings["step_size"] = _keys_of(step_size_of(config), "robbins_monro")
+        if "epsilon" in METHODS[config.method].options and config.behaviour is None:
+            settings["epsilon"] = _keys_of(epsilon_of(config), "glie")
+    return {key: described(value) for key, value in settings.items()}
+
+
+def described(value: Any) -> Any:
+    """A setting as plain data. Arrays and other objects from Python are only named."""
+    if value is None or type(value) in (str, bool, int, float):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, dict) and "next_state" not in value:  # which a dataset's columns have
+        return {key: described(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) and len(value) <= 100:
+        return [described(item) for item in value]
+    return value.item() if getattr(value, "ndim", None) == 0 else f"<{type(value).__name__}>"
+
+
+def is_changed(config: Config, key: str) -> bool:
+    value, default = getattr(config, key), getattr(_DEFAULTS, key)
+    return value is not None if default is None else value != default
+
+
+def learns_q(config: Config) -> bool:
+    return METHODS[config.method].kind != "prediction" or config.estimate == "Q"
+
+
+def samples_importance(config: Config) -> bool:
+    """Whether Monte Carlo learns about one policy from the actions of another."""
+    if config.method != "mc":
+        return config.method == "off_policy_mc_control"
+    return (config.behaviour if config.dataset is None else config.policy) is not None
+
+
+def uses_weighted_sampling(config: Config) -> bool:
+    return samples_importance(config) and config.importance_sampling == "weighted"
+
+
+def epsilon_of(config: Config) -> CountSchedule:
+    return _schedule("epsilon", config.epsilon, METHODS[config.method].epsilon, "glie")
+
+
+def step_size_of(config: Config) -> CountSchedule:
+    given = {"decay_visits": 1.0} if config.step_size == "average" else config.step_size
+    schedule = _schedule("step_size", given, METHODS[config.method].step_size, "robbins_monro")
+    require_range("step_size", schedule.start, 0, 1, above=True)
+    return schedule
+
+
+def _schedule(key: str, given: Any, default: Default, hyperbolic: str) -> CountSchedule:
+    """`hyperbolic` is this key's name for c / (c + k), which the shared schedules call glie."""
+    if isinstance(given, Real):
+        require_range(key, float(given), 0, 1)
+        given = {"schedule": "constant", "start": given}
+    require(isinstance(given, dict), f"{key} must be a number, or have keys such as {key}.start")
+    _require_known(given, SCHEDULE_KEYS, f"{key}.")
+    values = {name: value for name, value in given.items() if value is not None}
+    kind = str(values.pop("schedule", hyperbolic))
+    require_choice(f"{key}.schedule", kind, [hyperbolic, *SCHEDULES[1:]])
+    for name, value in values.items():
+        require(isinstance(value, Real), f"{key}.{name} must be a number, not {value!r}")
+    scales = [scale for scale in TIME_SCALES if scale in values]
+    require(len(scales) < 2, f"set only one of {key}.{f' and {key}.'.join(scales)}")
+    if not scales and kind == hyperbolic:
+        values = {"start": default[0], default[1]: default[2]} | values
+    schedule = CountSchedule("glie" if kind == hyperbolic else kind, **values)
+    schedule.validate(key, highest=1)
+    require_range(f"{key}.decay_visits", schedule.decay_visits, 0, above=True)
+    return schedule
+
+
+def _keys_of(schedule: CountSchedule, hyperbolic: str) -> dict[str, Any]:
+    keys = {key: getattr(schedule, key) for key in SCHEDULE_KEYS}
+    if schedule.decay_visits or schedule.decay_steps or schedule.decay_episodes:
+        keys["decay_fraction"] = None
+    return keys | {"schedule": hyperbolic if schedule.schedule == "glie" else schedule.schedule}
+
+
+def _require_known(given: dict[str, Any], known: Any, prefix: str = "") -> None:
+    for key in given:
+        if key not in known:
+            raise UserError(f"unknown key '{prefix}{key}'.{did_you_mean(str(key), known)}")
+
+
+_DEFAULTS = Config()

@@ -1,0 +1,1 @@
+"""Learning from a fixed set of trajectories."""

@@ -1,0 +1,1 @@
+"""Learning from experience, in compiled code. Read `loop`, then `rules`."""

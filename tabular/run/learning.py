@@ -1,0 +1,79 @@
+"""One seed's learning from experience, with its curves."""
+
+import contextlib
+import math
+import sys
+import time
+from typing import Any
+
+from dqn.common.errors import require
+from dqn.common.events import EventLog
+from dqn.common.runs import atomic_write
+from tabular.config import METHODS
+from tabular.offline.csv_format import Recorder
+from tabular.online.learner import Learner
+from tabular.run.parallel import Report
+from tabular.scoring import Oracle
+from tabular.tables import TABLES_FILE
+
+EPISODES_FILE = "episodes.csv"
+
+
+def learn(learner: Learner, oracle: Oracle | None, log: EventLog, report: Report) -> dict[str, Any]:
+    """Run to the end, and give the counts. After Ctrl-C or an error, what was learned is saved."""
+    problem, began = learner.problem, time.perf_counter()
+    try:
+        with contextlib.ExitStack() as stack:
+            if learner.config.record:
+                file = stack.enter_context(atomic_write(log.folder / EPISODES_FILE))
+                learner.on_transitions = Recorder(file, problem.states.start, problem.actions.start)
+            finished = _run_with_curves(learner, oracle, log, report)
+        if not finished:
+            print(f"Stopped at step {learner.steps:,}: tables are in {log.folder}", file=sys.stderr)
+            raise KeyboardInterrupt
+        require(
+            learner.clock["updates"] or "visits" not in METHODS[learner.config.method].options,
+            f"no episode terminated in {learner.steps:,} steps, so Monte Carlo had no return to "
+            "learn from: use a TD method, or bootstrap at a time limit (time_limit_steps)",
+        )
+    except BaseException:
+        learner.tables.shaped(problem.states.shape).save(log.folder / TABLES_FILE)
+        raise
+    finally:
+        learner.close()
+    counts = ("steps", "updates", "episodes", "truncated_episodes")
+    seconds = time.perf_counter() - began
+    return {key: learner.clock[key] for key in counts} | {"wall_seconds": seconds}
+
+
+def _run_with_curves(
+    learner: Learner, oracle: Oracle | None, log: EventLog, report: Report
+) -> bool:
+    config, planned = learner.config, learner.planned_steps
+    between_reports = 2**20 if learner.problem.samples_model else 2**9
+    began, mean_return = time.perf_counter(), 0.0
+    for point in range(1, config.log_points + 1):
+        before, since, share = learner.clock, time.perf_counter(), point / config.log_points
+        last_step = planned if config.episodes else math.ceil(share * planned)
+        last_episode = math.ceil(share * config.episodes) if config.episodes else planned
+        while learner.steps < last_step and learner.episodes < last_episode:
+            steps = min(between_reports, last_step - learner.steps)
+            learner.run(steps, last_episode - learner.episodes)
+            if report(learner.episodes if config.episodes else learner.steps, mean_return):
+                return False
+
+        now, clock = time.perf_counter(), learner.clock
+        new = {key: clock[key] - before[key] for key in clock}
+        if not new["steps"]:
+            continue
+        values = {f"schedule/{name}": size for name, size in learner.schedules().items()}
+        values["time/steps_per_second"] = new["steps"] / (now - since)
+        values["time/seconds"] = now - began
+        if new["episodes"]:
+            values["episode/return"] = mean_return = new["total_return"] / new["episodes"]
+            values["episode/length"] = new["episode_start"] / new["episodes"]
+        if oracle is not None:
+            scores = oracle.score(learner.tables).items()
+            values |= {f"exact/{name}": score for name, score in scores if score is not None}
+        log.scalars(learner.steps, values)
+    return True

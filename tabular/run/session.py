@@ -1,0 +1,167 @@
+"""One run from its config to its results, for the command and for `tabular.fit`."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dqn.common import cli, runs, terminal
+from dqn.common.errors import require
+from dqn.common.events import FINAL_SCORE, EventLog
+from tabular import scoring
+from tabular.config import Config, config_from, described, written_out
+from tabular.problems.problem import Problem, problem_from
+from tabular.run import display
+from tabular.run.parallel import Report, run_seeds
+from tabular.run.solving import NOTHING_TO_DO, solution
+from tabular.tables import TABLES_FILE, Tables, load
+
+DASHBOARD = {
+    "Performance": {"Return": ["episode/return"], "Episode length": ["episode/length"]},
+    "Against the exact answer": {
+        "Regret of the greedy policy": ["exact/regret"],
+        "Error of V and Q": ["exact/value_error", "exact/q_error"],
+        "Value of the start": [
+            "exact/predicted_value",
+            "exact/policy_value",
+            "exact/optimal_value",
+        ],
+    },
+    "Schedules and speed": {
+        "Epsilon and step size": ["schedule/epsilon", "schedule/step_size"],
+        "Steps a second": ["time/steps_per_second"],
+    },
+}
+_FINAL = ("regret", "value_error", "policy_value", "start_value")
+
+Result = dict[str, Any]
+RunAll = Callable[[bool], list[Result]]  # runs every seed; its argument is `quiet`
+
+
+@dataclass
+class Run:
+    """A finished run."""
+
+    folder: Path
+    results: list[Result]  # each seed's result.json
+
+    def tables(self, seed: int | None = None) -> Tables:
+        """The tables of `seed`, or of the first seed."""
+        return load(
+            runs.seed_folder(self.folder, self.results[0]["seed"] if seed is None else seed)
+        )
+
+
+def fit(
+    env: Any = None,
+    method: str = "q_learning",
+    *,
+    folder: str | os.PathLike | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """The command, from Python: `settings` are its keys, and take arrays where it takes files.
+
+    `env` is an id, a file, an MDP, an environment or a function that makes one.
+    """
+    config = config_from(method=method, **settings)
+    problem = None if env is None else problem_from(env, config)
+    if folder is None:
+        name = problem.name if problem else described(config.dataset)
+        composed = cli.compose("tabular", [f"env.id='{cli.folder_name(name)}'"])
+        folder = composed.hydra.run.dir
+    return run(config, problem, Path(folder).expanduser().absolute(), quiet)
+
+
+def run(config: Config, problem: Problem | None, folder: Path, quiet: bool = False) -> Run:
+    require(problem is not None or config.dataset is not None, NOTHING_TO_DO)
+    gamma = config.discount(problem.gamma) if problem else config.discount()
+    env = replace(config.env, id=problem.name if problem else "")
+    config = replace(config, gamma=gamma, env=env)
+
+    # All that can be refused is tried before anything is written.
+    prepare = _prepare_learning if config.learns_online else _prepare_solution
+    config, run_all = prepare(config, problem, folder)
+    with runs.new_run(folder, "tabular", written_out(config)):
+        if not quiet:
+            print(display.opening(config, problem, folder), flush=True)
+        finished = Run(folder, run_all(quiet))
+        if problem and config.plot:
+            display.save_picture(problem, finished.tables(), runs.seed_folder(folder, config.seed))
+    if not quiet:
+        print(display.closing(config, problem, folder, finished.results, finished.tables()))
+    return finished
+
+
+def _prepare_learning(config: Config, problem: Any, folder: Path) -> tuple[Config, RunAll]:
+    from tabular.online.learner import Learner  # Numba, which exact methods need not wait for
+    from tabular.run.learning import learn
+
+    trial = Learner(problem, config).run(steps=1)  # This also compiles, once for all workers.
+    trial.close()
+    config = replace(config, steps=trial.planned_steps)
+    oracle = scoring.oracle_for(problem, config, trial.tables.policy)
+
+    def run_seed(index: int, report: Report) -> Result:
+        own = replace(config, seed=config.seed + index)
+        log, learner = _open_log(own, folder), Learner(problem, own)
+        facts = learn(learner, oracle, log, report)
+        return _finish(own, problem, oracle, learner.tables, facts, log)
+
+    def run_all(quiet: bool) -> list[Result]:
+        total = config.num_seeds * (config.episodes or trial.planned_steps)
+        bar = terminal.Progress(total, quiet=quiet)
+        return run_seeds(run_seed, config.num_seeds, config.workers, not problem.samples_model, bar)
+
+    return config, run_all
+
+
+def _prepare_solution(
+    config: Config, problem: Problem | None, folder: Path
+) -> tuple[Config, RunAll]:
+    began = time.perf_counter()
+    tables, facts = solution(config, problem)
+    facts["wall_seconds"] = time.perf_counter() - began
+    # An exact method on the environment's own model would only be compared with itself.
+    compared = problem is not None and config.dataset is not None and config.horizon is None
+    oracle = scoring.oracle_for(problem, config, tables.policy) if problem and compared else None
+
+    def run_seed(seed: int) -> Result:
+        own = replace(config, seed=seed)  # Seeds differ only in their evaluation episodes.
+        return _finish(own, problem, oracle, tables, facts, _open_log(own, folder))
+
+    return config, lambda _: [run_seed(config.seed + index) for index in range(config.num_seeds)]
+
+
+def _open_log(config: Config, folder: Path) -> EventLog:
+    log = EventLog(runs.seed_folder(folder, config.seed))
+    log.describe(written_out(config), DASHBOARD)
+    return log
+
+
+def _finish(
+    config: Config,
+    problem: Problem | None,
+    oracle: scoring.Oracle | None,
+    tables: Tables,
+    facts: Result,
+    log: EventLog,
+) -> Result:
+    """Save and score one seed's tables."""
+    (tables.shaped(problem.states.shape) if problem else tables).save(log.folder / TABLES_FILE)
+    exact = oracle.score(tables) if oracle else {}
+    played = scoring.play(problem, tables, config) if problem else {"eval_return_mean": None}
+    final = {FINAL_SCORE: played["eval_return_mean"]}
+    final |= {f"final/{name}": score for name, score in (exact | facts).items() if name in _FINAL}
+    log.scalars(facts["steps"], {tag: score for tag, score in final.items() if score is not None})
+    about = {
+        "env": config.env.id or None,
+        "dataset": described(config.dataset),
+        "method": config.method,
+        "seed": int(config.seed),
+        "status": "finished",
+        "gamma": config.gamma,
+    }
+    return runs.write_result(log.folder, about | facts | played | exact)
