@@ -7,6 +7,7 @@ defaults:
   - optional family: ${env_family:${env}}
   - optional env: CartPole-v1
   - agent: default
+  - experiment: null
 
 hydra:
   run:
@@ -19,7 +20,7 @@ hydra:
         python -m dqn.train env=CartPole-v1 num_seeds=8        eight seeds in one process
         python -m dqn.train env=Acrobot-v1 agent=vanilla       DQN as published
         python -m dqn.train env=my_pkg:MyEnv-v0 steps=200000   your own environment
-        python -m dqn.train env=FrozenLake-v1 +env.kwargs.is_slippery=false
+        python -m dqn.train env=FrozenLake-v1 env.kwargs.is_slippery=false
         python -m dqn.train lr.start=1e-3 'network.hidden=[128,128]'
         python -m dqn.train -m agent=vanilla,double n_step=1,3 a sweep of four jobs
         python -m dqn.train resume=RUN steps=100000            go on, or extend a finished run

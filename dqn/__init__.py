@@ -1,6 +1,7 @@
 """Deep Q-learning: `dqn.fit` trains, and `dqn.load` opens a trained policy."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from dqn.run.results import Diverged, Run
 
 __all__ = ["Diverged", "Policy", "Run", "UserError", "fit", "load"]
+
+# Otherwise MKL's rounding depends on memory alignment, and so on a seed's place among the others.
+os.environ.setdefault("MKL_CBWR", "AUTO")
 
 # Imported on first use: `tabular` and --help pass through this package, and need no torch.
 _MODULES = {

@@ -41,17 +41,14 @@ def fit(
         run = Path(resume).expanduser().absolute()
         return session.run(resumed_config(run, given), run, None, quiet)
 
-    choices = {
-        "env": env if isinstance(env, str) else "none",
-        "agent": given.get("agent", "default"),
-    }
-    if env is None:
-        del choices["env"]
+    choices = {group: given.pop(group) for group in ("agent", "experiment") if group in given}
+    if env is not None:
+        choices["env"] = env if isinstance(env, str) else "none"
     composed = cli.compose("config", [override(*choice) for choice in choices.items()])
     chosen = composed.hydra.runtime.choices
-    with cli.config_errors():
+    with cli.config_errors():  # `typed` refuses the unknown keys
         for key, value in {"env.id": chosen.env, "agent": chosen.agent, **given}.items():
-            OmegaConf.update(composed, key, value)
+            OmegaConf.update(composed, key, value, force_add=True)
         run = Path(folder or composed.hydra.run.dir).expanduser().absolute()
     keys = [str(key) for key in composed if key != "hydra"]
     config = cli.typed(OmegaConf.masked_copy(composed, keys), Config)

@@ -112,6 +112,7 @@ class Config:
     checkpoint_every_seconds: float = 60.0
     log_every_steps: int | None = None  # by default a hundredth of the run, at most 10,000
     device: str = "auto"
+    mixed_precision: bool = False  # updates in bfloat16, where the hardware has it
     threads: int | None = None  # by default 1 for a small network and every core for a large one
     num_workers: int = 0  # processes that step the environments
 

@@ -11,6 +11,7 @@ from dqn.config import Config
 from dqn.losses import LOSSES, conservative_penalty, masked, pick
 from dqn.networks.encoder import Inputs
 from dqn.networks.flat import FlatWeights
+from dqn.networks.kernels import has_bfloat16
 from dqn.networks.q_function import QFunction
 from dqn.networks.q_network import QNetwork
 from dqn.optimizer import Optimizer
@@ -43,6 +44,7 @@ class Learner(Stateful):
             "loss", config.loss, {"auto": self.head.default_loss, **LOSSES}
         )
         self.cql_weight = config.cql_weight
+        self.bfloat16 = config.mixed_precision and has_bfloat16(weights.values.device)
         self.noise = Streams(config.seeds, "noise")
         self.updates = 0
 
@@ -50,7 +52,7 @@ class Learner(Stateful):
         self.online.set_noise(self.noise)
         self.target.network.set_noise(self.noise)
         with torch.no_grad():
-            state = self.q.encoder.forward(batch.observation)
+            state = self.q.encoder.forward(batch.observation, self.bfloat16)
             target = self._bellman_target(batch, state)
 
         outputs = self.online.forward_for_learning(state)
@@ -75,7 +77,7 @@ class Learner(Stateful):
         def q_values(network: QNetwork, inputs: Inputs) -> Tensor:
             return masked(network.q_values(inputs), inputs.mask)
 
-        next_state = self.q.encoder.forward(batch.next_observation)
+        next_state = self.q.encoder.forward(batch.next_observation, self.bfloat16)
         next_outputs = self.target.network.forward(next_state)
         estimates = Estimates(
             target_next=masked(self.head.q_values(next_outputs), next_state.mask),

@@ -32,15 +32,17 @@ class Optimizer(Stateful):
         torch._foreach_copy_(self._gradient_views, gradients)
         norm = torch.linalg.vector_norm(self.gradient, dim=1, keepdim=True)
         if self.config.max_grad_norm is not None:
-            limit = self.config.max_grad_norm
-            self.gradient.div_((norm / limit).clamp_(min=1.0))
+            self.gradient.div_((norm / self.config.max_grad_norm).clamp_(min=1.0))
         self.count.add_(1)
         tensors = (self.weights.values, self.gradient, self.mean, self.mean_square)
+        # A dead unit's moments decay into subnormal numbers, which CPUs compute slowly.
+        torch.set_flush_denormal(True)
         if len(rates) == 1:
             self._rule(rates[0], *tensors)
         else:
             for rate, *rows in zip(rates, *tensors, strict=True):
                 self._rule(rate, *rows)
+        torch.set_flush_denormal(False)
         return norm
 
     def _adam(self, rate: float, *tensors: Tensor) -> None:

@@ -20,7 +20,9 @@ def job(composed: DictConfig) -> None:
         folder, preset = cli.output_folder(), cli.preset_of(HydraConfig.get())
         config.validate()
 
-    from dqn.run import session  # only now, so that --help and a typo need not wait for torch
+    # Only now, so that --help and a typo need not wait for torch.
+    with cli.importing_for_good():
+        from dqn.run import session
 
     session.run(config, folder, preset)
 

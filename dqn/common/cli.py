@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import re
 import secrets
@@ -15,6 +16,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.experimental.callback import Callback
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
@@ -48,9 +50,20 @@ def run_command(config_name: str, job: Callable[[DictConfig], Any]) -> None:
     if sys.version_info >= (3, 14):
         # This check rejects the lazy help text of Hydra 1.3 (Hydra issue 3121).
         argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    # Keyword arguments are open-ended, so Hydra's + for a new key would only be a trap.
+    sys.argv[1:] = [re.sub(r"^(?=\w[\w.]*kwargs\.)", "++", word) for word in sys.argv[1:]]
+
+    def task(config: DictConfig) -> Any:
+        try:
+            return job(config)
+        except UserError as error:
+            if HydraConfig.get().mode is RunMode.RUN:
+                sys.exit(f"error: {error}")  # before Hydra adds a line of its own
+            raise
+
     try:
         with config_errors():
-            hydra.main(str(CONF), config_name, version_base="1.3")(job)()
+            hydra.main(str(CONF), config_name, version_base="1.3")(task)()
     except UserError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
@@ -98,6 +111,18 @@ def preset_of(hydra_config: Any) -> str:
         if has_preset(group, choices.get(group), hydra_config)
     ]
     return " and ".join(found) or "none for this environment, so the defaults apply"
+
+
+@contextlib.contextmanager
+def importing_for_good() -> Iterator[None]:
+    """Spare the collector from scanning a large library, as it loads and again at exit."""
+    gc.disable()
+    try:
+        yield
+        if not gc.get_freeze_count():  # A later job of a sweep must leave garbage collectable.
+            gc.freeze()
+    finally:
+        gc.enable()
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 @dataclass
 class EnvConfig:
     id: str = "${hydra:runtime.choices.env}"
-    # Passed to gymnasium.make: +env.kwargs.is_slippery=false
+    # Passed to gymnasium.make: env.kwargs.is_slippery=false
     kwargs: dict[str, Any] = field(default_factory=dict)
     # Innermost first. Each is a class's name, or {_target_: name, argument: value, ...}.
     wrappers: list[Any] = field(default_factory=list)

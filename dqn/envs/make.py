@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from dqn.common import names
 from dqn.common.errors import UserError, did_you_mean, require
 from dqn.envs.config import EnvConfig
+from dqn.envs.games import register_games
 
 EnvFactory = Callable[[], gym.Env]
 
@@ -38,6 +39,7 @@ def find_spec(env_id: str) -> EnvSpec:
         namespace, base, version = parse_env_id(name)
     except gym.error.Error:
         raise UserError(f"'{env_id}' is not an environment id, such as CartPole-v1") from None
+    register_games(namespace)
     if version is None and name not in gym.registry:
         name = get_env_id(namespace, base, find_highest_version(namespace, base))
     require(

@@ -5,6 +5,7 @@ rebuilds what no copy can hold, such as a physics engine, but misses whatever ou
 So an environment of plain Python objects is copied as well.
 """
 
+import inspect
 import io
 import pickle
 import random
@@ -40,24 +41,24 @@ class RestorableEnv:
         self._begun = False
         self._before_reset: Any = None  # None in the first episode, which the seed decides
         self._actions: list[Any] = []
-        self._observation: Any = None
+        self._outcome: Any = None  # the latest observation and reward
 
     def reset(self) -> tuple[Any, dict[str, Any]]:
         if self._begun:
             self._before_reset = self._get_random_state()
-        self._observation, info = self.env.reset(seed=None if self._begun else self._seed)
-        self._begun, self._actions = True, []
-        return self._observation, info
+        observation, info = self.env.reset(seed=None if self._begun else self._seed)
+        self._begun, self._actions, self._outcome = True, [], (observation,)
+        return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if len(self._actions) <= MAX_REPLAYED_STEPS:
             self._actions.append(action)
         result = self.env.step(action)
-        self._observation = result[0]
+        self._outcome = result[:2]
         return result
 
     def save(self) -> dict[str, bytes | None]:
-        episode = (self._before_reset, self._actions, self._observation)
+        episode = (self._before_reset, self._actions, self._outcome)
         return {"episode": _copy(episode), "copy": _copy(self.env)}
 
     def restore(self, saved: dict[str, Any]) -> bool:
@@ -71,10 +72,10 @@ class RestorableEnv:
         if copy is None:
             return replayed
         self.env = copy
-        self._before_reset, self._actions, self._observation = episode or (None, [], None)
+        self._before_reset, self._actions, self._outcome = episode or (None, [], None)
         return True
 
-    def _replay(self, before_reset: Any, actions: list[Any], observation: Any) -> bool:
+    def _replay(self, before_reset: Any, actions: list[Any], outcome: Any) -> bool:
         if len(actions) > MAX_REPLAYED_STEPS:
             return False
         if before_reset is not None:
@@ -87,7 +88,7 @@ class RestorableEnv:
                 return False
             if terminated or truncated:
                 return False
-        return data_equivalence(self._observation, observation, exact=True)
+        return data_equivalence(self._outcome, outcome, exact=True)
 
     def _get_random_state(self) -> Any:
         has_own = self._has_own_random_state
@@ -124,18 +125,26 @@ class _Copier(pickle.Pickler):
         self.classes: set[tuple[str, str]] = set()
 
     def reducer_override(self, thing: Any) -> Any:
-        kind = thing if isinstance(thing, type) else type(thing)
-        if kind.__module__.partition(".")[0] not in ("builtins", "collections", "numpy", "random"):
-            self.classes.add((kind.__module__, kind.__qualname__))
-            hooks = ("__getstate__", "__reduce__", "__reduce_ex__")
-            chooses = any(getattr(kind, hook) is not getattr(object, hook) for hook in hooks)
-            if chooses and not issubclass(kind, Enum):
-                raise pickle.PicklingError(f"{kind} may leave state out")
+        is_named = isinstance(thing, type) or inspect.isroutine(thing)
+        named = thing if is_named else type(thing)
+        if str(named.__module__).partition(".")[0] in (
+            "builtins",
+            "collections",
+            "numpy",
+            "random",
+        ):
+            return NotImplemented
+        self.classes.add((named.__module__, named.__qualname__))
+        hooks = ("__getstate__", "__reduce__", "__reduce_ex__")
+        if not (is_named or isinstance(thing, Enum)) and any(
+            getattr(named, hook) is not getattr(object, hook) for hook in hooks
+        ):
+            raise pickle.PicklingError(f"{named} may leave state out")
         return NotImplemented
 
 
 class _Reader(pickle.Unpickler):
-    """Builds only plain data, and the classes that a newly made environment has itself."""
+    """Builds only plain data, and what a newly made environment is built of itself."""
 
     def __init__(self, data: bytes, classes: set[tuple[str, str]]) -> None:
         super().__init__(io.BytesIO(data))

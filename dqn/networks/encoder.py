@@ -16,6 +16,7 @@ class Inputs(NamedTuple):
     vector: Tensor | None  # [seeds, batch, features]: all that is not an image
     images: list[Tensor]  # each [seeds, batch, channels, height, width]
     mask: Tensor | None  # [seeds, batch, actions]
+    bfloat16: bool  # whether the torso and the hidden layers may compute in it
 
 
 class Encoder(nn.Module):
@@ -30,13 +31,16 @@ class Encoder(nn.Module):
         self.vector_size = sum(part.size for part in self.parts if not isinstance(part, Image))
         self.adapts = any(isinstance(module, Standardizer) for module in self.modules())
 
-    def forward(self, observation: Sequence[Tensor]) -> Inputs:
+    def forward(self, observation: Sequence[Tensor], bfloat16: bool = False) -> Inputs:
         vectors: list[Tensor] = []
         images: list[Tensor] = []
         for part, x in zip(self.parts, observation, strict=False):
-            (images if isinstance(part, Image) else vectors).append(part.forward(x))
+            if isinstance(part, Image):
+                images.append(part.forward(x, torch.bfloat16 if bfloat16 else torch.float32))
+            else:
+                vectors.append(part.forward(x))
         vector = torch.cat(vectors, -1) if len(vectors) > 1 else next(iter(vectors), None)
-        return Inputs(vector, images, observation[-1] if self.has_mask else None)
+        return Inputs(vector, images, observation[-1] if self.has_mask else None, bfloat16)
 
     def adapt(self, observation: Sequence[Tensor]) -> None:
         for part, x in zip(self.parts, observation, strict=False):
@@ -114,7 +118,7 @@ class Image(nn.Module):
         self.shape = (math.prod(leaf.shape) // (height * width), height, width)
         self.size = math.prod(self.shape)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         if self.leaf.channels_last:
             x = x.movedim(-1, -3)
         seeds = x.shape[0]
@@ -122,12 +126,13 @@ class Image(nn.Module):
         if self.standardizer is not None:
             x = self.standardizer.forward(x.reshape(seeds, -1, 1)).view_as(x)
         # Convolutions on the CPU are much faster with the channels last in memory.
-        x = x.contiguous(memory_format=torch.channels_last)
+        if not x.is_contiguous(memory_format=torch.channels_last):
+            x = torch.stack(x.unbind(1), -1).permute(0, 3, 1, 2)  # twice as fast as `contiguous`
         if x.dtype == torch.bool:
             x = x.view(torch.uint8)  # converts several times faster
-        x = x.float()
         if self.leaf.low and self.leaf.low[0] != 0:
-            x = x - self.leaf.low[0]
+            x = x.float() - self.leaf.low[0]
+        x = x.to(dtype)
         if self.leaf.low and self.leaf.high[0] - self.leaf.low[0] != 1:
             x = x * (1 / (self.leaf.high[0] - self.leaf.low[0]))
         return x.unflatten(0, (seeds, -1))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dqn.networks.kernels import affine
 from dqn.streams import Streams
 
 
@@ -20,7 +21,7 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(as_float(bound * (2 * random.uniform(1, outputs) - 1)))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, x, self.weight)
+        return affine(x, self.weight, self.bias)
 
 
 class NoisyDense(Dense):
@@ -46,7 +47,7 @@ class NoisyDense(Dense):
                 noise.copy_(as_float(np.sign(normal) * np.sqrt(np.abs(normal))), non_blocking=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        spread = torch.baddbmm(self.bias_sigma, x * self.input_noise, self.weight_sigma)
+        spread = affine(x * self.input_noise, self.weight_sigma, self.bias_sigma)
         return torch.addcmul(super().forward(x), spread, self.output_noise)
 
 
@@ -74,7 +75,7 @@ class PerSeed(nn.Module):
                 generator = cuda[x.device.index] if x.is_cuda else torch.default_generator
                 generator.manual_seed(self._dropout_seeds[index])
             outputs.append(module(x[index]).flatten(1))
-        return torch.stack(outputs)
+        return torch.stack(outputs) if len(outputs) > 1 else outputs[0][None]
 
 
 def as_float(array: np.ndarray) -> Tensor:

@@ -39,8 +39,12 @@ class QNetwork(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         """[seeds, batch, actions], with a last axis more for a distributional head."""
-        x = self._features(inputs)
         *hidden, output = self.layers
+        if inputs.bfloat16:
+            with torch.autocast(output.weight.device.type, torch.bfloat16):
+                x = self._features(inputs).bfloat16()
+        else:
+            x = self._features(inputs)
         for layer in hidden:
             if self.implicit and layer is hidden[-1]:
                 x = self.head.condition(x)  # type: ignore[operator]
@@ -48,7 +52,7 @@ class QNetwork(nn.Module):
             if self.layer_norm:
                 x = torch.layer_norm(x, x.shape[-1:])
             x = x.relu()
-        x = output.forward(x)
+        x = output.forward(x.float())  # Actions differ by too little of their values for bfloat16.
         if self.implicit:
             x = x.unflatten(1, (-1, self.head.width)).transpose(2, 3)
         elif self.head.width:

@@ -1,0 +1,4 @@
+# @package _global_
+# Kumar et al. 2020, "Conservative Q-learning for offline reinforcement learning". Needs dataset=.
+cql_weight: 1.0
+n_step: 1  # Longer returns would be those of whichever policy made the data.

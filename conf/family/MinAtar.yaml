@@ -1,0 +1,18 @@
+# @package _global_
+# Every MinAtar game.
+steps: 1_000_000
+num_envs: 32
+steps_per_update: 16
+learning_starts: 5_000
+batch_size: 64
+n_step: 5
+mixed_precision: true
+lr:
+  start: 1e-3
+epsilon:
+  decay_fraction: 0.02
+network:
+  hidden: [128]
+  dueling: true
+target_sync:
+  period_updates: 200

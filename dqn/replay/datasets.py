@@ -1,0 +1,166 @@
+"""Fixed sets of transitions for offline learning: an .npz file, a Minari dataset or a past run."""
+
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dqn import storage
+from dqn.common.errors import UserError, require
+from dqn.config import Config
+from dqn.envs.spaces import MASK_KEY, Interface, Observations
+from dqn.replay.buffer import Transitions
+from dqn.replay.frames import Frames
+
+# Frames, links and outcomes, as `Transitions` describes them, with each episode's steps in order.
+Tables = tuple[Frames, Tensor, Tensor]
+
+_OTHER_NAMES = {"terminals": "terminations", "terminated": "terminations"}
+_OTHER_NAMES |= {"timeouts": "truncations", "truncated": "truncations"}
+
+
+def read_dataset(config: Config, interface: Interface, device: torch.device) -> Transitions:
+    source = str(config.dataset)
+    path = Path(source).expanduser()
+    try:
+        if path.is_file():
+            frames, links, outcomes = _from_arrays(_read_npz(path), interface)
+        elif path.is_dir() and not (path / "data").is_dir():
+            frames, links, outcomes = _from_run(path, interface)
+        else:
+            frames, links, outcomes = _from_arrays(_read_minari(source, interface), interface)
+    except UserError as error:
+        raise UserError(f"dataset={source}: {error}") from None
+    if config.normalize.clip_rewards:
+        outcomes[:, 0].clamp_(-1, 1)
+    frames.stores = [store.to(device) for store in frames.stores]
+    tables = (table[None].to(device) for table in (links, outcomes))
+    return Transitions(frames, *tables, stride=1, n_step=config.n_step, gamma=config.gamma)
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    require(zipfile.is_zipfile(path), "it is not an .npz file")
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return {_OTHER_NAMES.get(name, name): file[name] for name in file.files}
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise UserError(f"it must hold plain arrays of numbers: {error}") from None
+
+
+def _key(name: str, path: Any) -> str:
+    return "/".join([name, *map(str, path)])
+
+
+def _from_arrays(arrays: Mapping[str, np.ndarray], interface: Interface) -> Tables:
+    def column(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        require(name in arrays, f"it has no array '{name}', only {', '.join(arrays)}")
+        values = arrays[name]
+        if values.shape == (count, *shape, 1):  # saved as a column
+            values = values[..., 0]
+        wanted = (count, *shape)
+        require(values.shape == wanted, f"'{name}' has shape {values.shape}, not {wanted}")
+        require(values.dtype.kind in "biuf", f"'{name}' is not made of numbers")
+        return values
+
+    def observations(prefix: str) -> Observations:
+        parts = []
+        for leaf in interface.leaves:
+            name = _key(f"{prefix}observations", leaf.path)
+            values = column(name, leaf.shape)
+            if values.dtype != leaf.dtype:
+                leaf.check_conversion(values)
+            parts.append(values.astype(leaf.dtype, copy=False))
+            if fault := leaf.first_fault(parts[-1]):
+                raise UserError(f"row {fault[0]} of '{name}': {fault[1]}")
+        if interface.mask_source:
+            parts.append(column(f"{prefix}action_masks", (interface.actions.count,)).astype(bool))
+        return parts
+
+    require("rewards" in arrays, f"it has no array 'rewards', only {', '.join(arrays)}")
+    count = len(np.atleast_1d(arrays["rewards"]))
+    require(count, "it is empty")
+    rewards = column("rewards", ())
+    finite = np.isfinite(rewards)
+    require(finite.all(), f"row {finite.argmin()} of 'rewards' is not a finite number")
+    actions = interface.actions.from_env(column("actions", interface.actions.shape or ()))
+    ended = terminated = column("terminations", ()).astype(bool)
+    if "truncations" in arrays:
+        ended = ended | column("truncations", ()).astype(bool)
+    before, after = observations(""), observations("next_")
+
+    # A row continues the one before only if it starts where that ended, so shuffled rows and
+    # unmarked time limits never join into one n-step return.
+    continues = np.concatenate([[False], ~ended[:-1]])
+    for first, second in zip(before, after, strict=True):
+        continues[1:] &= (first[1:] == second[:-1]).all(axis=tuple(range(1, first.ndim)))
+    has_own_next = ~np.roll(continues, -1)
+    rows = np.arange(count)
+    next_frames = np.where(has_own_next, count - 1 + has_own_next.cumsum(), rows + 1)
+    stores = [np.concatenate([a, b[has_own_next]]) for a, b in zip(before, after, strict=True)]
+    links = np.stack([actions, rows, next_frames], axis=1)
+    outcomes = np.stack([rewards, ~terminated, continues], axis=1).astype(np.float32)
+    frames = Frames([torch.from_numpy(store) for store in stores], depth=1)
+    return frames, torch.from_numpy(links), torch.from_numpy(outcomes)
+
+
+def _from_run(path: Path, interface: Interface) -> Tables:
+    """The replay of one seed, for a seed's folder, or of all the seeds of a run."""
+    seed = re.fullmatch(r"seed-(\d+)", path.resolve().name)
+    content = storage.load(
+        (path.resolve().parent if seed else path) / "checkpoint.pt", "checkpoint"
+    )
+    config, replay = content["config"], content["agent"]["replay"]
+    require(replay, f"that run learned from dataset={config['dataset']}, and has no replay")
+    require(
+        content["interface"] == asdict(interface),
+        f"that run was on {config['env']['id']}, whose observations or actions differ",
+    )
+    envs = config["num_envs"]
+
+    def in_order(table: Tensor) -> Tensor:
+        chosen = table[int(seed[1]) - config["seed"], None] if seed else table
+        by_time = chosen.roll(-replay["cursor"], dims=1).unflatten(1, (-1, envs))
+        return by_time.transpose(1, 2).flatten(0, 2).clone()
+
+    links, saved = in_order(replay["links"]), replay["frames"]
+    # The checkpoint leaves out the ring's unused end, so the spare frames move down.
+    numbers = links[:, 1:]
+    numbers[numbers >= saved["ring_size"]] -= saved["ring_size"] - len(saved["ring"][0])
+    stores = [torch.cat(parts) for parts in zip(saved["ring"], saved["spare"], strict=True)]
+    return Frames(stores, interface.frame_stack), links, in_order(replay["outcomes"])
+
+
+def _read_minari(source: str, interface: Interface) -> dict[str, np.ndarray]:
+    """`source` is the id of a local dataset, or its folder. Nothing is downloaded."""
+    missing = "there is no such file, run or local Minari dataset"
+    require(re.search(r"-v\d+/?$", source), missing)
+    try:
+        import minari
+    except ModuleNotFoundError:
+        raise UserError("Minari datasets need: pip install 'deep-q-lab[minari]'") from None
+    folder = Path(source).expanduser() / "data"
+    try:
+        dataset = minari.MinariDataset(folder) if folder.is_dir() else minari.load_dataset(source)
+    except FileNotFoundError:
+        raise UserError(missing) from None
+    columns: dict[str, list[np.ndarray]] = {}
+    for episode in dataset.iterate_episodes():
+        states = {
+            _key("observations", leaf.path): leaf.pick(episode.observations)
+            for leaf in interface.leaves
+        }
+        holder = episode.observations if interface.mask_source == "observation" else episode.infos
+        if interface.mask_source and MASK_KEY in (holder or {}):
+            states["action_masks"] = holder[MASK_KEY]
+        for name, values in states.items():
+            columns.setdefault(name, []).append(values[:-1])
+            columns.setdefault(f"next_{name}", []).append(values[1:])
+        for name in ("actions", "rewards", "terminations", "truncations"):
+            columns.setdefault(name, []).append(getattr(episode, name))
+    return {name: np.concatenate(parts) for name, parts in columns.items()}

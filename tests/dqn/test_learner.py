@@ -1,0 +1,140 @@
+"""The update against plain PyTorch, and on devices other than the CPU."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import make_agent, play
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from toy_envs import Cue, Masked
+
+import dqn
+
+cartpole = partial(gym.make, "CartPole-v1")
+
+
+def plain_copy(network, seed):
+    layers = []
+    for dense in network.layers:
+        linear = nn.Linear(*dense.weight.shape[1:])
+        linear.load_state_dict({"weight": dense.weight[seed].T, "bias": dense.bias[seed, 0]})
+        layers += [linear, nn.LayerNorm(linear.out_features, elementwise_affine=False), nn.ReLU()]
+    return nn.Sequential(*layers[:-2])
+
+
+OPTIMIZERS = {
+    "adam": torch.optim.Adam,
+    "rmsprop": partial(torch.optim.RMSprop, alpha=0.95, centered=True),
+}
+
+
+@pytest.mark.parametrize(
+    ("rule", "name"), [("max", "adam"), ("double", "adam"), ("double", "rmsprop")]
+)
+def test_updates_equal_those_of_textbook_pytorch(rule, name):
+    optimizer = {"name": name, "max_grad_norm": 0.5, "eps": 1e-4}
+    options = {"target_rule": rule, "optimizer": optimizer, "normalize.observations": False}
+    agent, envs = make_agent(cartpole, num_seeds=2, **options)
+    play(agent, envs, 30)
+    batches = [agent.sampler.sample(0) for _ in range(10)]
+    pairs = [
+        (plain_copy(agent.q.network, seed), plain_copy(agent.q.network, seed)) for seed in (0, 1)
+    ]
+    for batch in batches:
+        agent.learner.update(batch, [0.003])
+
+    for seed, (online, target) in enumerate(pairs):
+        descent = OPTIMIZERS[name](online.parameters(), lr=0.003, eps=1e-4)
+        for batch in batches:
+            rows, after = torch.arange(128), batch.next_observation[0][seed]
+            with torch.no_grad():
+                best = (online if rule == "double" else target)(after).argmax(1)
+                y = batch.reward[seed] + batch.discount[seed] * target(after)[rows, best]
+            descent.zero_grad()
+            q = online(batch.observation[0][seed])[rows, batch.action[seed]]
+            nn.functional.mse_loss(q, y).backward()
+            nn.utils.clip_grad_norm_(online.parameters(), 0.5)
+            descent.step()
+        ours = plain_copy(agent.q.network, seed).state_dict()
+        torch.testing.assert_close(ours, online.state_dict(), rtol=1e-3, atol=1e-5)
+
+
+def mixed():
+    space = spaces.Dict(
+        image=spaces.Box(0, 255, (8, 8, 3), np.uint8),
+        id=spaces.Discrete(3),
+        x=spaces.Box(0, 1, (2,)),
+    )
+    return Cue(space, [space.sample(), space.sample()])
+
+
+CASES = {
+    "default": (cartpole, {}),
+    "masked": (Masked, {"n_step": 1, "target_sync.mode": "polyak", "loss": "huber"}),
+    "mixed": (mixed, {"optimizer.name": "rmsprop", "replay.enabled": False}),
+    "rainbow": (
+        cartpole,
+        {
+            "network": {"head": "categorical", "dueling": True},
+            "replay.sampler": "prioritized",
+            "exploration.rule": "noisy",
+        },
+    ),
+    "implicit": (
+        Masked,
+        {"network.head": "implicit", "target_rule": "munchausen", "cql_weight": 1},
+    ),
+}
+
+
+class OneDevice(TorchDispatchMode):
+    """`meta` refuses host waits by itself, but lets some operators mix devices."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        tensors = [x for x in torch.utils._pytree.tree_leaves(args) if isinstance(x, torch.Tensor)]
+        if operator is not torch.ops.aten.copy_.default:
+            assert len({x.device for x in tensors if x.dim()}) <= 1, operator
+        return operator(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_learning_neither_mixes_devices_nor_waits_for_the_host(case):
+    make, options = CASES[case]
+    agent, envs = make_agent(make, "meta", num_seeds=2, **options)
+    with OneDevice():
+        play(agent, envs, 30)
+        for _ in range(2):
+            agent.learn()
+    assert agent.last_update.loss.device.type == "meta"
+    with pytest.raises((RuntimeError, NotImplementedError)):
+        agent.last_update.loss.sum().item()
+
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@needs_cuda
+@pytest.mark.parametrize("case", CASES)
+def test_cuda_updates_match_the_cpu(case):
+    make, options = CASES[case]
+    losses = []
+    for device in ("cpu", "cuda"):
+        agent, envs = make_agent(make, device, num_seeds=2, **options)
+        play(agent, envs, 30)
+        for _ in range(3):
+            agent.learn()
+        losses.append(agent.last_update.loss.mean(1).cpu())
+    torch.testing.assert_close(*losses, rtol=2e-2, atol=1e-3)
+
+
+@needs_cuda
+def test_cuda_solves_cartpole_and_resumes_on_the_cpu(fit):
+
+    run = fit(device="cuda", num_seeds=4)
+    assert np.median(list(run.scores.values())) >= 475
+    longer = run.results[0]["steps"] + 800
+    assert dqn.fit(resume=run.folder, steps=longer, device="cpu").results[0]["steps"] == longer
