@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
+from hydra.core.config_store import ConfigStore
+
 from dqn.common.errors import UserError, did_you_mean, require, require_choice, require_range
 from dqn.envs.config import EnvConfig
 from dqn.schedules import SCHEDULES, Schedule
@@ -335,3 +337,4 @@ def _require_known(given: dict[str, Any], known: Any, prefix: str = "") -> None:
 
 
 _DEFAULTS = Config()
+ConfigStore.instance().store("tabular_schema", Config)

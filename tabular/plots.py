@@ -68,7 +68,7 @@ def draw_blackjack(both_axes: Any, tables: Tables) -> None:
             for card in cards:
                 letter = {0.0: "S", 1.0: "H"}.get(hits[total, card, ace], "·")
                 color = "white" if abs(V[total, card, ace]) > 0.6 else "black"
-                weight = "bold" if letter == "H" else "light"
+                weight = "bold" if letter == "H" else "normal"
                 axes.text(card, total, letter, ha="center", va="center", c=color, weight=weight)
         axes.set_xticks(cards, ["A", *map(str, cards[1:])])
         axes.set(yticks=totals, xlabel="Dealer's card", ylabel="Player's sum")

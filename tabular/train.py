@@ -3,13 +3,10 @@
 import re
 import sys
 
-from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
 from dqn.common import cli
 from tabular.config import Config, checked
-
-ConfigStore.instance().store("tabular_schema", Config)
 
 
 def job(composed: DictConfig) -> None:

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 import tabular
 from tabular.figures.common import Curves, panels, plot
 
-SWEEPS = 3000
+SWEEPS = 20_000
 DASHED, SOLID = 0, 1
 
 
@@ -18,8 +18,7 @@ def measure_baird() -> Curves:
     mdp = tabular.MDP.from_arrays(chances, np.zeros((7, 2)))
     features = np.column_stack([np.diag([2, 2, 2, 2, 2, 2, 1]), [1, 1, 1, 1, 1, 1, 2]])
     weights = np.array([1, 1, 1, 1, 1, 1, 10, 1])
-    # The behaviour policy visits all states alike. Under the target, always SOLID, the last state
-    # has all the visits; under a target of mostly DASHED they are alike again.
+    # The behaviour policy visits all states alike, and the target would stay in the last one.
     always_solid, behaviour = np.full(7, SOLID), np.tile([6 / 7, 1 / 7], (7, 1))
 
     def errors(policy: np.ndarray, X: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -37,5 +36,13 @@ def measure_baird() -> Curves:
 def draw_baird(errors: Curves) -> Figure:
     figure, axes = panels(1, width=6.2)
     labels = {"title": "Baird's counterexample", "xlabel": "Sweeps", "ylabel": "Largest error of V"}
-    plot(axes, np.arange(SWEEPS + 1), errors, yscale="log", **labels)
+    plot(
+        axes,
+        np.arange(1, SWEEPS + 2),
+        errors,
+        xscale="log",
+        yscale="log",
+        ylim=(1e-3, 1e6),
+        **labels,
+    )
     return figure

@@ -111,10 +111,13 @@ def measure_blackjack() -> dict[str, Any]:
         own = {"importance_sampling": kind, **settings}
         return watch(from_there, 400, SAMPLING_EPISODES, lambda run: run.V[state], **own)
 
+    learner = Learner(
+        "Blackjack-v1", "off_policy_mc_control", behaviour="uniform", step_size="average"
+    )
     return {
         "truth": tabular.start_value(from_there, 1, policy),
         "estimates": {"Ordinary": estimates("ordinary"), "Weighted": estimates("weighted")},
-        "learned": Learner("Blackjack-v1", "mc_control").run().tables,
+        "learned": learner.run().tables,
     }
 
 

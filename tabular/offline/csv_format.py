@@ -45,6 +45,8 @@ def read_csv(path: str | os.PathLike, decimal: str | None = None) -> Dataset:
         "reward": parsed("reward", lambda text: _number(_filled(text), mark)),
         "terminated": parsed("terminated", _flag),
     }
+    if "" in cells["terminated"] and any(t and not _flag(t) for t in set(cells["terminated"])):
+        parsed("terminated", _filled)  # A blank is false only where nothing else is.
     if "truncated" in cells:
         columns["truncated"] = parsed("truncated", _flag)
     if "action_prob" in cells:
@@ -55,13 +57,15 @@ def read_csv(path: str | os.PathLike, decimal: str | None = None) -> Dataset:
 
     # After termination the next state is never used, so it may be blank, or a word such as "end"
     # or a -1 among states that are otherwise indices.
-    indices = _all_integers(cells["state"])
+    integers = _all_integers(cells["state"])
+    negative = any(text.startswith("-") for text in set(cells["state"]))
     for row in np.flatnonzero(columns["terminated"]).tolist():
         after = cells["next_state"][row]
-        if not after or (indices and (after[0] == "-" or not INTEGER.match(after))):
+        is_state = INTEGER.match(after) and (negative or after[0] != "-") if integers else after
+        if not is_state:
             cells["next_state"][row] = cells["state"][row]
     for name in ("state", "next_state"):
-        columns[name] = parsed(name, _integer if indices else _filled)
+        columns[name] = parsed(name, _integer if integers else _filled)
     return from_columns(columns, where)
 
 
@@ -118,7 +122,7 @@ def _read_rows(
         header = header[:-1]
     places = {name: header.index(name) for name in COLUMNS if name in header}
     cells: dict[str, list[str]] = {name: [] for name in places}
-    rows, number = [], header_row
+    rows, number, needed = [], header_row, 1 + max(places[name] for name in REQUIRED)
     shared: dict[str, str] = {}  # one copy of each distinct text, where there are millions
     reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=False)
     try:
@@ -126,7 +130,7 @@ def _read_rows(
             row = [cell.strip() for cell in row]
             if not any(row):
                 continue
-            if any(row[len(header) :]) or len(row) <= max(places.values()) - len(OPTIONAL):
+            if any(row[len(header) :]) or len(row) < needed:
                 raise UserError(
                     f"{path}, row {number}: {len(row)} cells, where the header has {len(header)}"
                 )

@@ -22,25 +22,25 @@ EPISODES_FILE = "episodes.csv"
 def learn(learner: Learner, oracle: Oracle | None, log: EventLog, report: Report) -> dict[str, Any]:
     """Run to the end, and give the counts. After Ctrl-C or an error, what was learned is saved."""
     problem, began = learner.problem, time.perf_counter()
-    try:
-        with contextlib.ExitStack() as stack:
-            if learner.config.record:
-                file = stack.enter_context(atomic_write(log.folder / EPISODES_FILE))
-                learner.on_transitions = Recorder(file, problem.states.start, problem.actions.start)
-            finished = _run_with_curves(learner, oracle, log, report)
-        if not finished:
-            print(f"Stopped at step {learner.steps:,}: tables are in {log.folder}", file=sys.stderr)
-            raise KeyboardInterrupt
-        require(
-            learner.clock["updates"] or "visits" not in METHODS[learner.config.method].options,
-            f"no episode terminated in {learner.steps:,} steps, so Monte Carlo had no return to "
-            "learn from: use a TD method, or bootstrap at a time limit (time_limit_steps)",
-        )
-    except BaseException:
+    failure: BaseException | None = None
+    with contextlib.closing(learner), contextlib.ExitStack() as stack:
+        if learner.config.record:
+            file = stack.enter_context(atomic_write(log.folder / EPISODES_FILE))
+            learner.on_transitions = Recorder(file, problem.states.start, problem.actions.start)
+        try:
+            _run_with_curves(learner, oracle, log, report)
+        except BaseException as error:
+            failure = error  # held back, so that the recording is completed and not dropped
+    if failure is not None:
         learner.tables.shaped(problem.states.shape).save(log.folder / TABLES_FILE)
-        raise
-    finally:
-        learner.close()
+        if isinstance(failure, KeyboardInterrupt):
+            print(f"Stopped at step {learner.steps:,}: tables are in {log.folder}", file=sys.stderr)
+        raise failure
+    require(
+        learner.clock["updates"] or "visits" not in METHODS[learner.config.method].options,
+        f"no episode terminated in {learner.steps:,} steps, so Monte Carlo had no return to "
+        "learn from: use a TD method, or bootstrap at a time limit (time_limit_steps)",
+    )
     counts = ("steps", "updates", "episodes", "truncated_episodes")
     seconds = time.perf_counter() - began
     return {key: learner.clock[key] for key in counts} | {"wall_seconds": seconds}
@@ -48,7 +48,7 @@ def learn(learner: Learner, oracle: Oracle | None, log: EventLog, report: Report
 
 def _run_with_curves(
     learner: Learner, oracle: Oracle | None, log: EventLog, report: Report
-) -> bool:
+) -> None:
     config, planned = learner.config, learner.planned_steps
     between_reports = 2**20 if learner.problem.samples_model else 2**9
     began, mean_return = time.perf_counter(), 0.0
@@ -60,7 +60,7 @@ def _run_with_curves(
             steps = min(between_reports, last_step - learner.steps)
             learner.run(steps, last_episode - learner.episodes)
             if report(learner.episodes if config.episodes else learner.steps, mean_return):
-                return False
+                raise KeyboardInterrupt
 
         now, clock = time.perf_counter(), learner.clock
         new = {key: clock[key] - before[key] for key in clock}
@@ -76,4 +76,3 @@ def _run_with_curves(
             scores = oracle.score(learner.tables).items()
             values |= {f"exact/{name}": score for name, score in scores if score is not None}
         log.scalars(learner.steps, values)
-    return True
