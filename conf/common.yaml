@@ -12,4 +12,4 @@ hydra:
     dir: runs/${folder_name:${env.id}}/${now:%Y%m%d-%H%M%S}-${unique:}
   sweep:
     dir: runs/sweeps/${now:%Y%m%d-%H%M%S}-${unique:}
-    subdir: ${hydra.job.num}-${folder_name:${hydra.job.override_dirname}}
+    subdir: ${job_name:${swept_keys:},${hydra.overrides.task}}

@@ -8,6 +8,7 @@ defaults:
   - optional env: CartPole-v1
   - agent: default
   - experiment: null
+  - without: null
 
 hydra:
   run:

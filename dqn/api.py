@@ -19,6 +19,9 @@ from dqn.run.results import Run
 from dqn.run.resume import resumed_config
 
 
+GROUPS = ("agent", "experiment", "without")
+
+
 def fit(
     env: str | Callable[[], gym.Env] | None = None,
     *,
@@ -41,7 +44,7 @@ def fit(
         run = Path(resume).expanduser().absolute()
         return session.run(resumed_config(run, given), run, None, quiet)
 
-    choices = {group: given.pop(group) for group in ("agent", "experiment") if group in given}
+    choices = {key: given.pop(key) for key in list(given) if key in GROUPS}
     if env is not None:
         choices["env"] = env if isinstance(env, str) else "none"
     composed = cli.compose("config", [override(*choice) for choice in choices.items()])

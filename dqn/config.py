@@ -18,6 +18,7 @@ class NetworkConfig:
     torso: str = "auto"  # minatar, nature, impala, none, or your own as module:Class
     torso_kwargs: dict[str, Any] = field(default_factory=dict)
     hidden: list[int] = field(default_factory=lambda: [64, 64])
+    activation: str = "relu"  # or silu
     layer_norm: bool = True
     dueling: bool = False
     head: str = "scalar"
@@ -146,6 +147,7 @@ class Config:
         self.epsilon.validate("epsilon", highest=1)
         self.lr.validate("lr")
         require_choice("network.head", self.network.head, HEADS)
+        require_choice("network.activation", self.network.activation, ("relu", "silu"))
         require_choice("replay.sampler", self.replay.sampler, ("uniform", "prioritized"))
         require_choice("target_sync.mode", self.target_sync.mode, ("periodic", "polyak"))
         require_choice("optimizer.name", self.optimizer.name, ("adam", "rmsprop"))

@@ -16,28 +16,28 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.experimental.callback import Callback
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
+from dqn.common import sweeps
 from dqn.common.errors import UserError, did_you_mean
+from dqn.common.runs import flatten, folder_name
+from dqn.common.terminal import override, shown
 
 T = TypeVar("T")
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds conf/ inside the package; a checkout has it at the top level.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-
-
-def folder_name(text: object) -> str:
-    """`text` as one harmless path component."""
-    return re.sub(r"[^\w=,+.-]+", "_", str(text)).strip("._")[:120] or "run"
-
+_PATH_KEYS = ("resume", "dataset", "run", "runs", "out", "hydra.run.dir", "hydra.sweep.dir")
+_EXTRAS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}  # by Hydra plugin
 
 OmegaConf.register_new_resolver("folder_name", folder_name, replace=True)
 OmegaConf.register_new_resolver(
     "env_family", lambda env: folder_name(str(env).split(":")[-1].rpartition("/")[0]), replace=True
 )
+OmegaConf.register_new_resolver("swept_keys", sweeps.swept_keys, use_cache=True, replace=True)
+OmegaConf.register_new_resolver("job_name", sweeps.job_name, replace=True)
 OmegaConf.register_new_resolver("first", lambda a, b: a or b, replace=True)
 OmegaConf.register_new_resolver(
     "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
@@ -50,16 +50,16 @@ def run_command(config_name: str, job: Callable[[DictConfig], Any]) -> None:
     if sys.version_info >= (3, 14):
         # This check rejects the lazy help text of Hydra 1.3 (Hydra issue 3121).
         argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
-    # Keyword arguments are open-ended, so Hydra's + for a new key would only be a trap.
-    sys.argv[1:] = [re.sub(r"^(?=\w[\w.]*kwargs\.)", "++", word) for word in sys.argv[1:]]
+    sys.argv[1:] = map(_for_hydra, sys.argv[1:])
 
     def task(config: DictConfig) -> Any:
+        if sweeps.in_sweep():
+            with sweeps.reporting_failure(output_folder()):
+                return job(config)
         try:
             return job(config)
         except UserError as error:
-            if HydraConfig.get().mode is RunMode.RUN:
-                sys.exit(f"error: {error}")  # before Hydra adds a line of its own
-            raise
+            sys.exit(f"error: {error}")  # before Hydra adds a line of its own
 
     try:
         with config_errors():
@@ -70,6 +70,15 @@ def run_command(config_name: str, job: Callable[[DictConfig], Any]) -> None:
         sys.exit(130)
     finally:
         NewFolders.remove_unused()
+
+
+def _for_hydra(word: str) -> str:
+    key, _, value = word.partition("=")
+    if re.fullmatch(r"\w[\w.]*kwargs\..+", key):
+        return f"++{word}"  # These keys are open-ended, so Hydra's + would only be a trap.
+    if key in _PATH_KEYS and value and os.path.exists(value):
+        return override(key, value)  # A sweep's folders have = and , in their names.
+    return word
 
 
 def compose(config_name: str, overrides: Sequence[str]) -> DictConfig:
@@ -135,8 +144,11 @@ def config_errors() -> Iterator[None]:
 
 def _one_line(error: BaseException) -> str:
     cause = error.__cause__ or error.__context__
+    for plugin, extra in _EXTRAS.items():
+        if isinstance(error, MissingConfigException) and plugin in str(error.missing_cfg_file):
+            return f"Hydra's {plugin} plugin needs: pip install 'deep-q-lab[{extra}]'"
     if isinstance(error, MissingConfigException) and error.options:
-        group, _, name = str(error.missing_cfg_file).partition("/")
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
         near = did_you_mean(name, error.options)
         return f"{group} must be one of {', '.join(error.options)}, not '{name}'.{near}"
     if isinstance(error, HydraException) and isinstance(cause, OmegaConfBaseException):
@@ -153,8 +165,6 @@ def _one_line(error: BaseException) -> str:
 
 
 def _keys(config: DictConfig) -> list[str]:
-    from dqn.common.runs import flatten
-
     values = cast(dict[str, Any], OmegaConf.to_container(config))
     return [key for key in flatten(values) if not key.startswith("hydra.")]
 
@@ -168,9 +178,16 @@ class NewFolders(Callback):
         self._make(config, "run")
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self._make(config, "sweep")
+        folder = self._make(config, "sweep")
+        config.hydra.sweep.subdir  # noqa: B018  Caches ${swept_keys:}, which each job inherits.
+        try:
+            sweeps.require_same_sweep(folder, config)
+        except UserError as error:
+            sys.exit(f"error: {error}")
+        again = override("hydra.sweep.dir", shown(folder))
+        print(f"If this sweep stops, run it again with {again}", flush=True)
 
-    def _make(self, config: DictConfig, kind: str) -> None:
+    def _make(self, config: DictConfig, kind: str) -> Path:
         HydraConfig.instance().set_config(config)  # A folder's name may refer to ${hydra:...}.
         folder = Path(config.hydra[kind].dir).absolute()
         try:
@@ -178,6 +195,7 @@ class NewFolders(Callback):
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:  # Hydra would turn any other exception into a warning.
             sys.exit(f"error: cannot write {folder}: {error.strerror}")
+        return folder
 
     @classmethod
     def remove_unused(cls) -> None:
@@ -185,9 +203,9 @@ class NewFolders(Callback):
             return
         with contextlib.suppress(OSError):  # rmdir refuses a folder that holds anything
             files = [path for path in cls.made[0].rglob("*") if path.is_file()]
-            if [path.name for path in files] == ["multirun.yaml"]:
-                files[0].unlink()
-            elif files:
+            if any(path.name not in (sweeps.SWEEP_FILE, sweeps.ERROR_FILE) for path in files):
                 return
+            for path in files:
+                path.unlink()
             for folder in [*sorted(cls.made[0].rglob("*"), reverse=True), *cls.made]:
                 folder.rmdir()

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from dqn.common.errors import UserError, require
 
@@ -29,6 +29,11 @@ _RECORDED_PACKAGES = {
 }
 
 
+def folder_name(text: object) -> str:
+    """`text` as one harmless path component."""
+    return re.sub(r"[^\w=,+.-]+", "_", str(text)).strip("._")[:120] or "run"
+
+
 def seed_folder(run: Path, seed: int) -> Path:
     return run / f"seed-{seed}"
 
@@ -36,6 +41,8 @@ def seed_folder(run: Path, seed: int) -> Path:
 @contextlib.contextmanager
 def hold(run: Path) -> Iterator[None]:
     """Keep other processes out of a run's folder. The lock ends with the process."""
+    from filelock import FileLock, Timeout  # slow to import, and --help has no need of it
+
     lock = FileLock(run / _LOCK, timeout=0)
     with write_errors(run):
         run.mkdir(parents=True, exist_ok=True)

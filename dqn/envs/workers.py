@@ -132,7 +132,7 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 
 def serve() -> None:
     """A worker's whole life: answer the parent's calls until the parent closes or dies."""
-    for stop in (signal.SIGINT, signal.SIGTERM):
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(stop, signal.SIG_IGN)  # The parent needs us alive while it saves.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # An environment may print.

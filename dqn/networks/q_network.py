@@ -24,6 +24,7 @@ class QNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.actions, self.layer_norm, self.dueling = actions, config.layer_norm, config.dueling
+        self.activation = nn.functional.silu if config.activation == "silu" else torch.relu
         self.torsos, features = _make_torsos(encoder, config, random)
         widths = [features, *config.hidden]
         self.head = make_head(config, widths[-2:][0], random)
@@ -31,7 +32,7 @@ class QNetwork(nn.Module):
         per_action = 1 if self.implicit else self.head.width or 1
         widths.append((actions + config.dueling) * per_action)
         dense = NoisyDense if noisy else Dense
-        self.layers = nn.ModuleList(
+        self.layers: Sequence[Dense] = nn.ModuleList(  # type: ignore[assignment]
             dense(inputs, outputs, random) for inputs, outputs in pairwise(widths)
         )
         self._noisy = [module for module in self.modules() if hasattr(module, "set_noise")][1:]
@@ -51,7 +52,7 @@ class QNetwork(nn.Module):
             x = layer.forward(x)
             if self.layer_norm:
                 x = torch.layer_norm(x, x.shape[-1:])
-            x = x.relu()
+            x = self.activation(x)
         x = output.forward(x.float())  # Actions differ by too little of their values for bfloat16.
         if self.implicit:
             x = x.unflatten(1, (-1, self.head.width)).transpose(2, 3)

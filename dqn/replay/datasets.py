@@ -40,8 +40,8 @@ def read_dataset(config: Config, interface: Interface, device: torch.device) -> 
     if config.normalize.clip_rewards:
         outcomes[:, 0].clamp_(-1, 1)
     frames.stores = [store.to(device) for store in frames.stores]
-    tables = (table[None].to(device) for table in (links, outcomes))
-    return Transitions(frames, *tables, stride=1, n_step=config.n_step, gamma=config.gamma)
+    links, outcomes = links[None].to(device), outcomes[None].to(device)
+    return Transitions(frames, links, outcomes, stride=1, n_step=config.n_step, gamma=config.gamma)
 
 
 def _read_npz(path: Path) -> dict[str, Any]:

@@ -21,6 +21,8 @@ from dqn.run.monitor import Monitor
 
 CHECKPOINT = "checkpoint.pt"
 BEFORE_DIVERGENCE = "checkpoint.before-divergence.pt"
+# Slurm sends SIGUSR2, through submitit, shortly before it pre-empts a job or times it out.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 SHARE_OF_TIME = 0.01  # A slow save is repeated less often.
 
 
@@ -30,7 +32,8 @@ class Checkpoints:
         self.config = agent.config
         self._saved_steps, self._saved_healthy = 0, False
         self._next_time = time.monotonic() + self.config.checkpoint_every_seconds
-        self._signal: int | None = None
+        self._signals: list[int] = []
+        self._earlier_handlers: dict[int, Any] = {}
 
     def save_if_due(self) -> None:
         self.stop_if_asked()
@@ -42,16 +45,21 @@ class Checkpoints:
             self.save()
 
     def stop_if_asked(self) -> None:
-        if self._signal is None:
+        if not self._signals:
             return
         self.save()
+        number = self._signals.pop(0)
+        earlier = self._earlier_handlers[number]
+        if callable(earlier) and earlier is not signal.default_int_handler:
+            earlier(number, None)  # A launcher's own, which may requeue the job or carry on.
+            return
         self.monitor.progress.close()
         print(
             f"Stopped at step {self.agent.steps:,} and saved. To go on:\n"
             f"  {resume_command(self.folder)}",
             file=sys.stderr,
         )
-        raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
     def save(self) -> None:
         began = time.monotonic()
@@ -92,20 +100,20 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM wait for the step to end. A second Ctrl-C does not."""
+        """A signal to stop waits for the step to end. A second Ctrl-C does not."""
 
         def note(number: int, frame: object) -> None:
-            if self._signal == number == signal.SIGINT:
+            if number == signal.SIGINT and number in self._signals:
                 raise KeyboardInterrupt
-            self._signal = number
+            self._signals.append(number)
 
         in_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-        earlier = {number: signal.signal(number, note) for number in numbers}
+        numbers = STOP_SIGNALS if in_main_thread else ()
+        self._earlier_handlers = {number: signal.signal(number, note) for number in numbers}
         try:
             yield
         finally:
-            for number, handler in earlier.items():
+            for number, handler in self._earlier_handlers.items():
                 signal.signal(number, handler)
 
 

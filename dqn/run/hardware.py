@@ -18,7 +18,7 @@ WORK_FOR_CUDA = 2e7
 
 
 def work(q: QFunction, config: Config) -> float:
-    dense = sum(layer.weight.numel() for layer in q.network.layers)  # type: ignore[operator]
+    dense = sum(layer.weight.numel() for layer in q.network.layers)
     # A convolution spends some hundreds of multiply-adds on each value of its image.
     convolutions = 300 * config.num_seeds * sum(c * h * w for c, h, w in q.encoder.image_shapes)
     return config.batch_size * (dense + convolutions)

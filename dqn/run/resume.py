@@ -9,14 +9,14 @@ from omegaconf import OmegaConf
 from dqn.common.cli import typed
 from dqn.common.errors import UserError
 from dqn.common.runs import flatten, read_config
+from dqn.common.sweeps import OPERATIONAL
 from dqn.config import Config
 
 # These alter neither the shape nor the meaning of anything stored.
 CHANGEABLE = (
     *("steps", "batch_size", "n_step", "epsilon", "lr", "optimizer.max_grad_norm"),
     *("target_sync.mode", "target_sync.period_updates", "target_sync.tau", "eval"),
-    *("checkpoint_every", "checkpoint_every_seconds", "log_every_steps"),
-    *("device", "threads", "num_workers"),
+    *("log_every_steps", *OPERATIONAL),
 )
 
 

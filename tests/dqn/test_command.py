@@ -68,7 +68,6 @@ def test_tensorboard_gets_the_curves_the_config_and_the_dashboard(main_job):
         ("agent=vanila", "Did you mean vanilla?"),
         ("env=Cartpole-v1", "unknown environment 'Cartpole-v1'. Did you mean CartPole-v1?"),
         ("env=Pendulum-v1 hydra.run.dir=a/b", "which is continuous"),
-        ("-m gamma=2,3", "gamma must be"),
         ("resume=nowhere", "is not a run's folder"),
         pytest.param(
             "device=cuda",

@@ -1,0 +1,12 @@
+# @package _global_
+# DQN with and without its replay and its target network (Mnih et al. 2015, Extended Data Table 3).
+defaults:
+  - override /agent: vanilla
+
+num_seeds: 10
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      replay.enabled: true,false
+      target_sync.enabled: true,false

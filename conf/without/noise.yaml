@@ -1,0 +1,3 @@
+# @package _global_
+exploration:
+  rule: epsilon_greedy
