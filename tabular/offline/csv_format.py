@@ -4,7 +4,8 @@ import csv
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ from tabular.offline.dataset import OPTIONAL, REQUIRED, Dataset, Where, from_col
 COLUMNS = REQUIRED + OPTIONAL
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 100
+LONGEST_CELL = 200
 FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", ""), False),
@@ -66,6 +68,8 @@ def read_csv(path: str | os.PathLike, decimal: str | None = None) -> Dataset:
             cells["next_state"][row] = cells["state"][row]
     for name in ("state", "next_state"):
         columns[name] = parsed(name, _integer if integers else _filled)
+    _require_one_spelling(cells, ("state", "next_state"), where)
+    _require_one_spelling(cells, ("action",), where)
     return from_columns(columns, where)
 
 
@@ -127,7 +131,7 @@ def _read_rows(
     reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=False)
     try:
         for number, row in enumerate(reader, start=header_row + 1):
-            row = [cell.strip() for cell in row]
+            row = [unicodedata.normalize("NFKC", cell).strip() for cell in row]
             if not any(row):
                 continue
             if any(row[len(header) :]) or len(row) < needed:
@@ -155,9 +159,23 @@ def _parse_column(
     return np.array([values[text] for text in cells])
 
 
+def _require_one_spelling(cells: dict[str, list[str]], names: Sequence[str], where: Where) -> None:
+    """'Left' beside 'left' may be a slip or a second label, and either guess changes the result."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        for text in dict.fromkeys(cells[name]):
+            other = spellings.setdefault(text.casefold().rstrip(".") or text, text)
+            if other != text:
+                raise UserError(
+                    f"{where(cells[name].index(text))}: {name} is {text!r}, and elsewhere "
+                    f"{other!r}: spell them alike, or more differently"
+                )
+
+
 def _filled(text: str) -> str:
     require(text, "is empty")
-    require(len(text) <= 200 and "\n" not in text, "is too long for a label: is a quote left open?")
+    require("\n" not in text, "runs over several lines: is a quote left open?")
+    require(len(text) <= LONGEST_CELL, f"is longer than {LONGEST_CELL} characters")
     return text
 
 
@@ -177,8 +195,9 @@ def _integer(text: str) -> int:
 
 
 def _number(text: str, decimal: str) -> float:
-    """Reads 1,234.5 or 1.234,5, a typographic minus, and per cent."""
+    """Reads 1,234.5 or 1.234,5, per cent, and a typographic minus or an accountant's brackets."""
     plain = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", text).replace("\u2212", "-")
+    plain = re.sub(r"^\(([\d.,]+)\)$", r"-\1", plain)
     plain, scale = (plain[:-1], 100) if plain.endswith("%") else (plain, 1)
     thousands = "," if decimal == "." else "."
     if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?", plain):

@@ -55,6 +55,14 @@ def greedy_probability(agent: Agent, state: int, action: int) -> float:
 
 
 @compiled
+def greedy_value(agent: Agent, state: int) -> float:
+    """max_a Q(s, a), without a search where the list of best actions is always up to date."""
+    if agent.options.improves_at_once:
+        return agent.values[state, agent.greedy[state, 0]]
+    return best_value(agent.values, state)
+
+
+@compiled
 def best_value(q: np.ndarray, state: int) -> float:
     best = q[state, 0]
     for action in range(1, q.shape[1]):

@@ -66,7 +66,7 @@ class Learner:
             self._agent = dyna_model.with_prior(self._agent, prior, config.prior_count)
 
         self._real = None
-        if problem.samples_model:
+        if problem.samples_model and problem.model is not None:
             self._world = model_world(problem.model, time_limit, config.seed)
         else:
             self._real = RealEnvironment(problem, time_limit, int(config.seed), self._forbid)

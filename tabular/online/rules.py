@@ -14,6 +14,7 @@ from tabular.online.acting import (
     action_probability,
     best_value,
     greedy_probability,
+    greedy_value,
     improve,
     scheduled,
 )
@@ -48,7 +49,7 @@ def q_learning(agent: Agent, last: Transition) -> None:
 
     With n > 1, nothing corrects for exploratory actions among the n steps.
     """
-    n_step_update(agent, last, best_value(agent.values, last["next_state"]))
+    n_step_update(agent, last, greedy_value(agent, last["next_state"]))
 
 
 @compiled
@@ -177,7 +178,7 @@ def dyna_q(agent: Agent, last: Transition) -> None:
         outcome = dyna_model.imagine(agent, state, action)
         target = outcome["reward"]
         if not outcome["terminated"]:
-            target += agent.options.gamma * best_value(agent.values, outcome["next_state"])
+            target += agent.options.gamma * greedy_value(agent, outcome["next_state"])
         move_towards(agent, state, action, target, 1.0)
 
 

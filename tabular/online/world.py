@@ -1,6 +1,7 @@
 """The two sources of experience behind one `reset` and `step`: a model, or a real environment."""
 
 import ctypes
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dqn.common.errors import UserError
-from tabular.mdp import MDP, OUTCOME
+from tabular.mdp import MDP
 from tabular.online.agent import INDEX, random_state
 from tabular.online.jit import call_back, compiled, normal, uniform
 from tabular.problems.problem import Problem
@@ -16,6 +17,19 @@ from tabular.problems.problem import Problem
 RESET = -1  # in place of an action
 # What a real environment answers. ANSWERED stays 0 if it raised an exception instead.
 ANSWERED, STATE, REWARD, TERMINATED, TRUNCATED = range(5)
+
+# An MDP's outcome, in 32 bytes. Each step waits for the one before, so every look-up counts.
+SAMPLED = np.dtype(
+    [
+        ("probability", np.float64),
+        ("reward", np.float64),
+        ("reward_std", np.float32),
+        ("next_state", INDEX),
+        ("observation", INDEX),
+        ("terminated", np.bool_),
+    ],
+    align=True,
+)
 
 
 class World(NamedTuple):
@@ -25,12 +39,10 @@ class World(NamedTuple):
     rng: np.ndarray
     hidden_state: np.ndarray  # of one element
     n_actions: int
-    outcomes: np.ndarray  # these five are the MDP's
-    first_outcome: np.ndarray
-    observation: np.ndarray
-    start_states: np.ndarray
-    start_totals: np.ndarray  # cumulative probabilities
-    start_guide: np.ndarray  # where in them to begin the search, for each of n equal shares
+    outcomes: np.ndarray  # Pair s * A + a has one outcome at its own index,
+    others: np.ndarray  # and any others from others[pair] up to others[pair + 1].
+    starts: np.ndarray  # outcomes of a reset, with cumulative probabilities
+    start_guide: np.ndarray  # where among them to begin the search, for each of n equal shares
 
 
 @compiled
@@ -38,11 +50,11 @@ def reset(world: World) -> int:
     if world.callback:
         return _ask(world, RESET)[0]
     chance = uniform(world.rng)
-    state = world.start_guide[int(chance * len(world.start_guide))]
-    while world.start_totals[state] <= chance:
-        state += 1
-    world.hidden_state[0] = world.start_states[state]
-    return world.observation[world.start_states[state]]
+    index = world.start_guide[int(chance * len(world.start_guide))]
+    while world.starts[index]["probability"] <= chance:
+        index += 1
+    world.hidden_state[0] = world.starts[index]["next_state"]
+    return world.starts[index]["observation"]
 
 
 @compiled
@@ -50,19 +62,19 @@ def step(world: World, action: int) -> tuple[int, float, bool, bool]:
     """The next state, the reward, and whether the episode terminated or was truncated."""
     if world.callback:
         return _ask(world, action)
-    pair = world.hidden_state[0] * world.n_actions + action
-    index, last = world.first_outcome[pair], world.first_outcome[pair + 1] - 1
-    if index < last:
-        left = uniform(world.rng)
-        for candidate in range(index, last):
-            left -= world.outcomes[candidate]["probability"]
-            index += left >= 0
+    index = pair = INDEX(world.hidden_state[0] * world.n_actions + action)
+    first, end = world.others[pair], world.others[INDEX(pair + 1)]
+    if first < end:
+        left = uniform(world.rng) - world.outcomes[pair]["probability"]
+        for other in range(first, end):
+            index = INDEX(other) if left >= 0 else index
+            left -= world.outcomes[other]["probability"]
     outcome = world.outcomes[index]
     reward = outcome["reward"]
     if outcome["reward_std"]:
         reward += outcome["reward_std"] * normal(world.rng)
     world.hidden_state[0] = outcome["next_state"]
-    return world.observation[outcome["next_state"]], reward, outcome["terminated"], False
+    return outcome["observation"], reward, outcome["terminated"], False
 
 
 @compiled
@@ -78,24 +90,33 @@ def _ask(world: World, action: int) -> tuple[int, float, bool, bool]:
     return INDEX(answer[STATE]), answer[REWARD], answer[TERMINATED] != 0, answer[TRUNCATED] != 0
 
 
-def model_world(mdp: MDP | None, time_limit: int, seed: int) -> World:
-    start_states = np.flatnonzero(mdp.start if mdp else []).copy()
-    totals = mdp.start[start_states].cumsum() if mdp else np.zeros(0)
-    totals[-1:] = 1.0
-    return World(
-        callback=0,
-        answer=np.ones(5),
-        time_limit=int(time_limit),
-        rng=random_state(seed, stream=1),
-        hidden_state=np.zeros(1, INDEX),
-        n_actions=mdp.n_actions if mdp else 0,
-        outcomes=mdp.outcomes if mdp else np.zeros(0, OUTCOME),
-        first_outcome=(mdp.first_outcome if mdp else start_states).astype(INDEX),
-        observation=(mdp.observation if mdp else start_states).astype(INDEX),
-        start_states=start_states,
-        start_totals=totals,
-        start_guide=totals.searchsorted(np.linspace(0, 1, len(totals), endpoint=False)),
-    )
+def model_world(mdp: MDP, time_limit: int, seed: int) -> World:
+    rng, hidden_state = random_state(seed, stream=1), np.zeros(1, INDEX)
+    return World(0, np.ones(5), int(time_limit), rng, hidden_state, mdp.n_actions, *_packed(mdp))
+
+
+@functools.lru_cache(maxsize=2)  # Seeds share it.
+def _packed(mdp: MDP) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The last four fields of a World."""
+    pairs = mdp.allowed.size
+    is_other = np.arange(len(mdp.pair)) > mdp.first_outcome[mdp.pair]
+    places = np.where(is_other, pairs + is_other.cumsum() - 1, mdp.pair)
+    outcomes = np.zeros(pairs + is_other.sum(), SAMPLED)
+    for field in ("probability", "reward", "reward_std", "next_state", "terminated"):
+        outcomes[field][places] = mdp.outcomes[field]
+    outcomes["observation"] = mdp.observation[outcomes["next_state"]]
+    others = pairs + mdp.pair[is_other].searchsorted(np.arange(pairs + 1))
+
+    states = np.flatnonzero(mdp.start)
+    starts, totals = np.zeros(len(states), SAMPLED), mdp.start[states].cumsum()
+    starts["next_state"], starts["observation"] = states, mdp.observation[states]
+    starts["probability"] = totals / totals[-1]
+    guide = starts["probability"].searchsorted(np.arange(len(states)) / len(states))
+    return outcomes, others.astype(INDEX), starts, guide
+
+
+# A real environment's World has this model, never sampled, so that one compiled loop takes both.
+_UNUSED = MDP.from_outcomes(1, 1, [(0, 0, 1.0, 0, 0.0, True)], start=0)
 
 
 class RealEnvironment:
@@ -116,7 +137,7 @@ class RealEnvironment:
         self._error: BaseException | None = None
         self._callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._serve)
         address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-        self.world = model_world(None, time_limit, seed)._replace(callback=address)
+        self.world = model_world(_UNUSED, time_limit, seed)._replace(callback=address)
         self._answer: Any = self.world.answer.data  # quicker to write to than the array
 
     def raise_any_error(self, where: str) -> None:

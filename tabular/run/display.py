@@ -1,6 +1,7 @@
 """What a run prints at its start and end, and the picture of its policy."""
 
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,12 @@ from tabular.tables import Tables
 
 PICTURE_FILE = "policy.png"
 MOST_ROWS, MOST_COLUMNS = 20, 24  # of a table in the terminal
+
+
+def say(text: str) -> None:
+    """Print arrows and labels even to a stream that cannot encode them."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
 
 def opening(config: Config, problem: Problem | None, folder: Path) -> str:

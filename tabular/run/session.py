@@ -86,12 +86,12 @@ def run(config: Config, problem: Problem | None, folder: Path, quiet: bool = Fal
     config, run_all = prepare(config, problem, folder)
     with runs.new_run(folder, "tabular", written_out(config)):
         if not quiet:
-            print(display.opening(config, problem, folder), flush=True)
+            display.say(display.opening(config, problem, folder))
         finished = Run(folder, run_all(quiet))
         if problem and config.plot:
             display.save_picture(problem, finished.tables(), runs.seed_folder(folder, config.seed))
     if not quiet:
-        print(display.closing(config, problem, folder, finished.results, finished.tables()))
+        display.say(display.closing(config, problem, folder, finished.results, finished.tables()))
     return finished
 
 

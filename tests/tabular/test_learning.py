@@ -62,7 +62,14 @@ def test_on_policy_defaults_get_past_the_cliff(method):
         ("mc_control", {"improve_every_episodes": 50, "visits": "every"}),
         ("q_learning", {"behaviour": "uniform"}),
         ("off_policy_mc_control", {"behaviour": near_optimal()}),
-        ("off_policy_mc_control", {"behaviour": near_optimal(), "importance_sampling": "ordinary"}),
+        (
+            "off_policy_mc_control",
+            {
+                "behaviour": near_optimal(),
+                "importance_sampling": "ordinary",
+                "step_size": "average",
+            },
+        ),
     ],
 )
 def test_control_finds_the_optimal_values(method, settings):
