@@ -1,12 +1,15 @@
-"""One seed's TensorBoard run: scalars, the config, HParams and the dashboard."""
+"""One seed's TensorBoard run: scalars, the config, HParams, the dashboard and a film."""
 
+import contextlib
 import os
+import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
@@ -58,6 +61,12 @@ class EventLog:
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
         self._summary(Summary(value=points), step)
 
+    def film(self, step: int, tag: str, gif: bytes) -> None:
+        """TensorBoard has no videos, but its Images tab plays a GIF."""
+        image = Summary.Image(encoded_image_string=gif, colorspace=3)
+        image.width, image.height = struct.unpack_from("<HH", gif, 6)
+        self._summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
+
     def mark(self) -> dict[str, int]:
         return {path.name: path.stat().st_size for path in self.folder.glob(_PATTERN)}
 
@@ -68,6 +77,29 @@ class EventLog:
         event.wall_time = time.time()
         with write_errors(self.path), self.path.open("ab") as file:
             RecordWriter(file).write(event.SerializeToString())
+
+
+def read_scalars(folder: Path, tags: Collection[str]) -> dict[str, dict[int, float]]:
+    """Tag -> step -> value, for those of `tags` that the folder's events hold."""
+    found: dict[str, dict[int, float]] = {}
+    for path in sorted(folder.glob(_PATTERN)):
+        with contextlib.suppress(DecodeError):  # What precedes the damage is still good.
+            for event in map(Event.FromString, _records(path.read_bytes())):
+                for value in event.summary.value:
+                    if value.tag in tags and value.HasField("simple_value"):
+                        found.setdefault(value.tag, {})[event.step] = value.simple_value
+    return found
+
+
+def _records(content: bytes) -> Iterator[bytes]:
+    """TensorBoard's own reader works out checksums in Python, which is many times slower."""
+    start = 12  # A record is 8 bytes of length, 4 of checksum, the event, and 4 more of checksum.
+    while start <= len(content):
+        end = start + struct.unpack_from("<Q", content, start - 12)[0]
+        if end > len(content):  # The run is writing it now, or was killed as it did.
+            return
+        yield content[start:end]
+        start = end + 4 + 12
 
 
 def _layout_summary(dashboard: Dashboard) -> Any:
