@@ -1,0 +1,39 @@
+"""Every setting of `python -m dqn.report`, with its default."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+from dqn.common.errors import require, require_range
+
+
+@dataclass
+class ReportConfig:
+    runs: Any = None  # a folder, or a list of them
+    out: str | None = None  # by default the first folder of runs
+    baseline: str | None = None  # a setting's label; by default vanilla, or the least changed
+    score: str = "eval_return_mean"  # any number in result.json
+    lower_is_better: bool | None = None  # by default true for regrets, errors and seconds
+    curve: str | None = None  # any TensorBoard tag; by default the return in training
+    reference: Path | None = None  # a CSV of env,low,high: the scores that count as 0 and 1
+    by: list[str] = field(default_factory=list)  # more to tell settings apart: folder, commit
+    ignore: list[str] = field(default_factory=list)  # keys that must not tell them apart
+    confidence: float = 0.95
+    top: int = 10  # settings in the figures: the baseline, and the best of the others
+
+    @property
+    def folders(self) -> list[Path]:
+        given = self.runs if isinstance(self.runs, list) else [self.runs]
+        return [Path(str(folder)).expanduser() for folder in given]
+
+    def validate(self) -> None:
+        require(self.runs not in (None, "", []), "name the folder to report on, as runs=FOLDER")
+        for folder in self.folders:
+            require(folder.is_dir(), f"runs={folder}: there is no such folder")
+        require_range("confidence", self.confidence, 0.5, 0.999)
+        require_range("top", self.top, 1)
+
+
+ConfigStore.instance().store("report_schema", ReportConfig)
