@@ -1,5 +1,6 @@
 """A trained policy, and the file that holds it."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable
@@ -8,17 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from dqn import storage
 from dqn.common import names
 from dqn.common.errors import UserError, require
 from dqn.config import NetworkConfig
 from dqn.envs.spaces import MASK_KEY, Interface, Observations
+from dqn.networks.layers import Dense
 from dqn.networks.q_function import QFunction
 from dqn.networks.torsos import TORSOS
 
 POLICY_FILE = "policy.pt"
+
+Torso = Callable[..., nn.Module] | str
 
 
 class Policy:
@@ -87,6 +92,41 @@ class Policy:
         return flags
 
 
+class PolicyModule(nn.Module):
+    """A policy in plain tensor operations, with no checks and no seed axis, for an exporter."""
+
+    env_actions: Tensor
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.q, actions = copy.deepcopy(policy.q), policy.interface.actions
+        for name, layer in list(self.q.named_modules()):
+            if isinstance(layer, Dense):
+                self.q.set_submodule(name, _PlainDense(layer))
+        self.register_buffer("env_actions", torch.tensor(actions.to_env(np.arange(actions.count))))
+        self.requires_grad_(False).eval()
+
+    def forward(self, *observation: Tensor) -> tuple[Tensor, Tensor]:
+        """Q-values and greedy actions, from a batch of each leaf and then of the mask, if any."""
+        # The encoder would view flags as bytes, which ONNX cannot express.
+        leaves = [x.byte() if x.dtype == torch.bool else x for x in observation]
+        q = (self.q(*(x[None] for x in leaves)) * self.q.unit.size)[0]
+        if self.q.interface.mask_source:
+            q = torch.where(observation[-1], q, -torch.inf)
+        return q, self.env_actions[q.argmax(-1)]
+
+
+class _PlainDense(nn.Module):
+    """Without noise, and without a choice of kernel that depends on the batch's size."""
+
+    def __init__(self, layer: Dense) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(layer.weight[0]), nn.Parameter(layer.bias[0, 0])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x @ self.weight + self.bias
+
+
 def save_policy(folder: Path, q: QFunction, index: int) -> None:
     content = {
         "interface": asdict(q.interface),
@@ -98,22 +138,24 @@ def save_policy(folder: Path, q: QFunction, index: int) -> None:
     storage.save(folder / POLICY_FILE, "policy", content)
 
 
-def load(path: str | os.PathLike, torso: Callable[..., nn.Module] | None = None) -> Policy:
+def load(path: str | os.PathLike, torso: Torso | None = None) -> Policy:
     """Open a policy file, a seed's folder, or the folder of a run with one seed.
 
-    No code that the file names is run, so pass a torso of your own as `torso`.
+    No code that the file names is run, so pass a torso of your own, or its `module:name`.
     """
     file = _policy_file(Path(path).expanduser())
     content = storage.load(file, "policy")
     try:
         network = NetworkConfig(**content["network"])
+        is_ours = network.torso in ("auto", "none", *TORSOS)
         if torso is not None:
-            network.torso = names.name_of(torso)
+            require(not is_ours, f"{file} has no torso of its own: leave out torso=")
+            network.torso = torso if isinstance(torso, str) else names.name_of(torso)
         else:
             require(
-                network.torso in ("auto", "none", *TORSOS),
+                is_ours,
                 f"{file} has a torso of its own, {network.torso}: "
-                "pass its class, as dqn.load(path, torso=TheClass)",
+                "pass it, as dqn.load(path, torso=TheClass) or torso=module:name to a command",
             )
         interface = Interface.from_dict(content["interface"])
         q = QFunction(interface, network, content["standardize"], content["noisy"], seeds=[0])
@@ -122,6 +164,26 @@ def load(path: str | os.PathLike, torso: Callable[..., nn.Module] | None = None)
         cause = " ".join(str(error).split())
         raise UserError(f"{file} does not fit the network that it describes: {cause}") from error
     return Policy(q)
+
+
+def policy_files(path: str | os.PathLike) -> list[Path]:
+    """Every policy of a run's folder; or the one of a seed's folder, or the file itself."""
+    path = Path(path).expanduser()
+    require(path.exists(), f"there is no run at {path}")
+    files = [*path.glob(POLICY_FILE), *path.glob(f"seed-*/{POLICY_FILE}")]
+    require(
+        files or path.is_file(),
+        f"{path} holds no {POLICY_FILE}: name one finished run of dqn.train, or one of its seeds",
+    )
+    return sorted(files, key=lambda file: (len(file.parent.name), file)) or [path]
+
+
+def beside(policy_file: Path, name: str, out: str | os.PathLike | None = None) -> Path:
+    """Where a file made from a policy goes: in its folder, or in the same seed's under `out`."""
+    if out is None:
+        return policy_file.with_name(name)
+    seed = policy_file.absolute().parent.name
+    return Path(out, seed if seed.startswith("seed-") else "", name).expanduser()
 
 
 def _policy_file(path: Path) -> Path:

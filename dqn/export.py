@@ -1,0 +1,144 @@
+"""`python -m dqn.export run=RUN`: each seed's policy as an ONNX file, preprocessing included.
+
+Libraries are imported where they are used, so that --help and a typo need not wait for them.
+"""
+
+import json
+import logging
+import os
+import warnings
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig
+
+from dqn.common import cli, terminal
+from dqn.common.errors import UserError, require
+
+if TYPE_CHECKING:
+    from dqn.envs.spaces import Interface, Observations
+    from dqn.policy import Policy, Torso
+
+FORMAT = 1  # of the inputs, outputs and metadata
+OPSET = 18
+TOLERANCE = 1e-4  # as a share of the largest Q-value
+
+
+@dataclass
+class ExportConfig:
+    run: str = ""  # a run's folder, a seed's folder, or a policy file
+    out: str | None = None  # by default beside each policy
+    torso: str | None = None  # your own, as module:name
+
+
+ConfigStore.instance().store("export_schema", ExportConfig)
+
+
+def export(
+    run: str | os.PathLike, out: str | os.PathLike | None = None, torso: "Torso | None" = None
+) -> dict[Path, float]:
+    """Write policy.onnx beside each policy. Returns each file with its relative error."""
+    require(
+        all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))),
+        "export needs: pip install 'deep-q-lab[onnx]'",
+    )
+    from dqn.common.runs import atomic_write
+    from dqn.policy import beside, load, policy_files
+
+    errors = {}
+    for file in policy_files(run):
+        policy = load(file, torso)
+        model = _to_onnx(policy)
+        error = _relative_error(model, policy)
+        require(
+            error <= TOLERANCE,
+            f"{file}: ONNX Runtime's Q-values differ from dqn.load's by {error:.2g}, so nothing "
+            "was written. Does the torso draw random numbers, or depend on the batch?",
+        )
+        path = beside(file, f"{file.stem}.onnx", out)
+        with atomic_write(path) as written:
+            written.write(model)
+        errors[path] = error
+    return errors
+
+
+def input_names(interface: "Interface") -> list[str]:
+    leaves = [".".join(map(str, ["observation", *leaf.path])) for leaf in interface.leaves]
+    return leaves + ["mask"] * bool(interface.mask_source)
+
+
+def _to_onnx(policy: "Policy") -> bytes:
+    import torch
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    from dqn.policy import PolicyModule
+
+    example = tuple(map(torch.from_numpy, _examples(policy, 2)))
+    batch = torch.export.Dim("batch")
+    # The exporter remarks on its own internals, and on libraries that we do not use.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program: Any = torch.onnx.export(
+                PolicyModule(policy),
+                example,
+                input_names=input_names(policy.interface),
+                output_names=["q_values", "action"],
+                dynamic_shapes=(tuple({0: batch} for _ in example),),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UserError(f"PyTorch cannot write this network as ONNX: {cause}") from error
+    ClearMetadataAndDocStringPass()(program.model)  # It holds tracebacks, with the user's paths.
+    program.model.metadata_props["deep_q_lab.format"] = str(FORMAT)
+    program.model.metadata_props["deep_q_lab.interface"] = json.dumps(asdict(policy.interface))
+    return program.model_proto.SerializeToString()
+
+
+def _relative_error(model: bytes, policy: "Policy") -> float:
+    """Against the policy itself, on batches of other sizes than the exporter saw."""
+    import numpy as np
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    arrays = _examples(policy, 16)
+    expected = policy.q.in_env_units(policy.q.on_host(arrays))[0]
+    errors = []
+    for rows in (1, 16):
+        inputs = zip(input_names(policy.interface), arrays, strict=True)
+        found, _ = session.run(None, {name: array[:rows] for name, array in inputs})
+        errors.append(np.abs(found - expected[:rows]).max())
+    return float(np.max(errors) / (np.abs(expected).max() or 1))
+
+
+def _examples(policy: "Policy", rows: int) -> "Observations":
+    """Random observations, of the size that training saw where the policy has recorded it."""
+    import numpy as np
+
+    random, arrays = np.random.default_rng(0), policy.interface.empty(rows)
+    for leaf, part, array in zip(
+        policy.interface.leaves, policy.q.encoder.parts, arrays, strict=False
+    ):
+        flat = array.reshape(rows, -1)
+        if (standardizer := getattr(part, "standardizer", None)) is not None:
+            mean, variance = standardizer.moments[0].numpy()
+            flat[:] = random.normal(mean, np.sqrt(variance), flat.shape)
+        else:
+            flat[:] = random.uniform(leaf.low or 0, leaf.high or 1, flat.shape).round()
+    return arrays
+
+
+def job(composed: DictConfig) -> None:
+    config = cli.typed(composed, ExportConfig)
+    require(config.run, "name the run to export, as run=FOLDER")
+    for path, error in export(config.run, config.out, config.torso).items():
+        print(f"{terminal.shown(path)}: ONNX Runtime agrees with dqn.load to {error:.0e}")
+
+
+if __name__ == "__main__":
+    cli.run_command("export", job)
