@@ -230,6 +230,10 @@ def checked(config: Config) -> Config:
         "the behaviour policy chooses every action, so epsilon has no effect: set only one",
     )
     require(
+        config.bins is not None or (config.bin_low is None and config.bin_high is None),
+        "bin_low and bin_high need bins",
+    )
+    require(
         config.dataset is None or config.behaviour is None or samples_importance(config),
         "with a dataset, behaviour is for off_policy_mc_control, or for mc with a policy",
     )

@@ -73,7 +73,8 @@ def as_policy(
         raise UserError(f"{key}: state {state} has {policy[state]}, not probabilities summing to 1")
     for state, action in np.argwhere(needed[:, None] & (policy > 0) & ~allowed)[:1]:
         raise UserError(f"{key} takes action {action} in state {state}, where it is not available")
-    return normalised(np.where(needed[:, None], policy, allowed))
+    usable = valid & ~((policy > 0) & ~allowed).any(axis=1)
+    return normalised(np.where(usable[:, None], policy, allowed))
 
 
 def require_coverage(behaviour: np.ndarray, target: np.ndarray) -> None:

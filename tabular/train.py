@@ -1,12 +1,15 @@
 """`python -m tabular.train env=FrozenLake-v1 method=q_learning`."""
 
-import re
+import os
 import sys
 
 from omegaconf import DictConfig
 
-from dqn.common import cli
+from dqn.common import cli, sweeps
+from dqn.common.terminal import override
 from tabular.config import Config, checked
+
+_FILE_KEYS = ("env.id", "policy", "behaviour", "initial_values", "prior_model")
 
 
 def job(composed: DictConfig) -> None:
@@ -18,10 +21,21 @@ def job(composed: DictConfig) -> None:
         from tabular.run import session
 
     problem = problem_from(config.env.id, config) if config.env.id else None
-    session.run(config, problem, cli.output_folder())
+    side_by_side = sweeps.uses_plugin("launcher", "joblib")  # Their progress bars would collide.
+    session.run(config, problem, cli.output_folder(), side_by_side, sweeps.in_sweep())
+
+
+def _for_hydra(word: str) -> str:
+    key, equals, value = word.partition("=")
+    # Hydra would take env= for a choice among the presets in conf/env/, which are dqn's.
+    key = "env.id" if key == "env" else key
+    return (
+        override(key, value)
+        if key in _FILE_KEYS and os.path.exists(value)
+        else key + equals + value
+    )
 
 
 if __name__ == "__main__":
-    # Hydra would take env= for a choice among the presets in conf/env/, which are dqn's.
-    sys.argv = [re.sub(r"^env=", "env.id=", argument) for argument in sys.argv]
+    sys.argv[1:] = map(_for_hydra, sys.argv[1:])
     cli.run_command("tabular", job)

@@ -121,9 +121,11 @@ def from_columns(given: Mapping[str, Any], where: Where) -> Dataset:
     refuse(~np.isfinite(steps["reward"]), "reward", "not a finite number")
     chance = steps["action_prob"]
     refuse((chance <= 0) | (chance > 1), "action_prob", "not above 0 and at most 1")
+    blank = steps["terminated"] & (columns["next_state"] != columns["next_state"])  # NaN
+    if blank.any():
+        columns["next_state"] = np.where(blank, columns["state"], columns["next_state"])
     for name in ("episode", "state", "action", "next_state"):
-        if columns[name].dtype.kind == "f":
-            refuse(columns[name] != columns[name], name, "neither an integer nor a label")
+        refuse(columns[name] != columns[name], name, "neither an integer nor a label")
 
     both, n_states, states = _number(np.concatenate([columns["state"], columns["next_state"]]))
     steps["state"], steps["next_state"] = np.split(both, 2)

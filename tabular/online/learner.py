@@ -190,6 +190,10 @@ def _initial_values(config: Config, problem: Problem) -> np.ndarray:
     )
     require((given < np.inf).all(), "initial_values must be finite")
     values = given.astype(float).reshape(allowed.shape if given.ndim else ())
+    if problem.model is not None:  # Nothing updates a terminal state, so it must start at 0.
+        outcomes = problem.model.outcomes
+        ends = np.isin(range(len(allowed)), outcomes["next_state"][outcomes["terminated"]])
+        values = np.where((ends & ~problem.acted_in)[:, None], 0.0, values)
     # An offline run's -inf says that its data lacked the action, not that it is illegal here.
     return np.where(allowed, np.where(values == -np.inf, 0.0, values), -np.inf)
 

@@ -98,6 +98,7 @@ def problem_from(env: Any, config: Config) -> Problem:
             model = replace(model, outcomes=model.outcomes[allowed.flat[model.pair]])
         if model is not None:
             _require_no_dead_end(model)
+            make_env = partial(_copy, probe)  # A new one might draw another random map.
 
         is_blackjack = isinstance(core, BlackjackEnv) and states.space == core.observation_space
         gamma = core.gamma if isinstance(core, MDPEnv) else 1.0 if is_blackjack else None

@@ -1,5 +1,6 @@
 """One run from its config to its results, for the command and for `tabular.fit`."""
 
+import json
 import os
 import time
 from collections.abc import Callable
@@ -7,9 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dqn.common import cli, runs, terminal
+from dqn.common import cli, runs, sweeps, terminal
 from dqn.common.errors import require
 from dqn.common.events import FINAL_SCORE, EventLog
+from dqn.envs import restore
 from tabular import scoring
 from tabular.config import Config, config_from, described, written_out
 from tabular.problems.problem import Problem, problem_from
@@ -75,7 +77,10 @@ def fit(
     return run(config, problem, Path(folder).expanduser().absolute(), quiet)
 
 
-def run(config: Config, problem: Problem | None, folder: Path, quiet: bool = False) -> Run:
+def run(
+    config: Config, problem: Problem | None, folder: Path, quiet: bool, in_sweep: bool = False
+) -> Run:
+    """A sweep that is run again skips its finished jobs, and starts the others afresh."""
     require(problem is not None or config.dataset is not None, NOTHING_TO_DO)
     gamma = config.discount(problem.gamma) if problem else config.discount()
     env = replace(config.env, id=problem.name if problem else "")
@@ -84,6 +89,12 @@ def run(config: Config, problem: Problem | None, folder: Path, quiet: bool = Fal
     # All that can be refused is tried before anything is written.
     prepare = _prepare_learning if config.learns_online else _prepare_solution
     config, run_all = prepare(config, problem, folder)
+    earlier = in_sweep and sweeps.earlier_attempt(folder, "tabular", written_out(config))
+    if earlier == "finished":
+        paths = sorted(folder.glob("seed-*/result.json"))
+        return Run(folder, [json.loads(path.read_bytes()) for path in paths])
+    if earlier:
+        sweeps.discard_attempt(folder)
     with runs.new_run(folder, "tabular", written_out(config)):
         if not quiet:
             display.say(display.opening(config, problem, folder))
@@ -106,6 +117,8 @@ def _prepare_learning(config: Config, problem: Any, folder: Path) -> tuple[Confi
 
     def run_seed(index: int, report: Report) -> Result:
         own = replace(config, seed=config.seed + index)
+        if not problem.samples_model:
+            restore.seed_global_random(own.seed)  # Forked seeds would otherwise share one stream.
         log, learner = _open_log(own, folder), Learner(problem, own)
         facts = learn(learner, oracle, log, report)
         return _finish(own, problem, oracle, learner.tables, facts, log)
@@ -113,7 +126,11 @@ def _prepare_learning(config: Config, problem: Any, folder: Path) -> tuple[Confi
     def run_all(quiet: bool) -> list[Result]:
         total = config.num_seeds * (config.episodes or trial.planned_steps)
         bar = terminal.Progress(total, quiet=quiet)
-        return run_seeds(run_seed, config.num_seeds, config.workers, not problem.samples_model, bar)
+        callers_random, holds_gil = restore.global_random_state(), not problem.samples_model
+        try:
+            return run_seeds(run_seed, config.num_seeds, config.workers, holds_gil, bar)
+        finally:
+            restore.set_global_random_state(callers_random)
 
     return config, run_all
 

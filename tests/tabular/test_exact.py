@@ -145,3 +145,9 @@ def test_bad_arrays_are_refused(arguments, cause):
 def test_bad_policies_are_refused(policy, cause):
     with pytest.raises(UserError, match=cause):
         tabular.solve("FrozenLake-v1", "policy_evaluation", policy=policy)
+
+
+def test_a_given_policy_is_evaluated_in_states_that_no_episode_reaches_too():
+    outcomes = [(state, action, 1, state, action, True) for state in (0, 1) for action in (0, 1)]
+    mdp = MDP.from_outcomes(2, 2, outcomes, start=0)
+    assert tabular.solve(mdp, "policy_evaluation", policy=[0, 1]).V.tolist() == [0, 1]

@@ -124,6 +124,10 @@ def test_a_terminal_state_is_worth_0_whatever_its_table_says(method):
     assert learner.V[0] == pytest.approx(2)
 
 
+def test_initial_values_leave_terminal_states_at_0():
+    assert Learner("RandomWalk-v0", "td", initial_values=0.5).V.tolist() == [0, *[0.5] * 5, 0]
+
+
 def test_td_works_on_a_continuing_task():
     swap = MDP.from_arrays([[[0, 1]], [[1, 0]]], [[1], [0]])
     learner = Learner(swap, "td", gamma=0.5).run(10_000)

@@ -155,6 +155,12 @@ def test_labels_are_ordered_as_people_count():
     assert tables.V.tolist() == [0, 2, 3]
 
 
+def test_a_missing_next_state_is_fine_only_after_termination():
+    assert dataset((0, 0, 0, 1, 1, False), (0, 1, 0, 1, np.nan, True)).n_states == 2
+    with pytest.raises(UserError, match="index 0: next_state is nan"):
+        dataset((0, 0, 0, 1, np.nan, False))
+
+
 def test_negative_and_huge_integers_are_labels():
     data = dataset((0, 10**12, -1, 1, 5, True))
     assert (data.states.tolist(), data.actions.tolist(), data.n_states) == ([5, 10**12], [-1], 2)

@@ -279,3 +279,11 @@ def test_an_mdp_from_a_file():
 def test_a_table_too_large_is_refused_before_it_is_made():
     with pytest.raises(UserError, match="too many for a table"):
         Learner(Walk(spaces.MultiDiscrete([100] * 12), []))
+
+
+def test_a_random_map_is_the_same_for_the_model_and_for_evaluation():
+    settings = {"env.kwargs": {"map_name": None, "is_slippery": False}, "plot": False}
+    assert (
+        tabular.fit("FrozenLake-v1", "value_iteration", **settings).results[0]["eval_return_mean"]
+        == 1
+    )

@@ -66,13 +66,26 @@ def test_the_command_on_a_dataset_with_labels():
     assert (tables.states.tolist(), tables.V.tolist()) == (["A", "B"], [0.75, 0.75])
 
 
-def test_a_sweep_over_environments_and_methods():
-    sweep = ["env=Blackjack-v1,CliffWalking-v1", "method=value_iteration,policy_iteration"]
-    done = command("-m", *sweep, "gamma=1", "plot=false", "hydra.sweep.dir=out")
+def test_a_sweep_run_again_does_only_what_is_left():
+    sweep = ["-m", "env=Blackjack-v1,CliffWalking-v1", "method=value_iteration,policy_iteration"]
+    sweep += ["gamma=1", "plot=false", "hydra.sweep.dir=out"]
+    done = command(*sweep)
     assert done.returncode == 0, done.stderr
-    values = [json.loads(p.read_text())["start_value"] for p in sorted(Path().rglob("result.json"))]
+    results = sorted(Path().rglob("result.json"))
+    results[0].unlink()
+    again = command(*sweep)
+    assert again.stdout.count("already finished") == 3, again.stderr
+    values = [json.loads(path.read_text())["start_value"] for path in results]
     assert values == pytest.approx([-0.043113] * 2 + [-13] * 2, abs=1e-6)
-    assert tabular.load(next(Path("out").glob("0-*"))).Q.shape == (32, 11, 2, 2)
+    assert tabular.load(results[0].parent).Q.shape == (32, 11, 2, 2)
+    reused = command(
+        "env=CliffWalking-v1",
+        "method=policy_evaluation",
+        f"policy={results[2].parent}",
+        "gamma=1",
+        "plot=false",
+    )
+    assert "from the start: -13.0" in reused.stdout, reused.stderr
 
 
 @pytest.mark.parametrize(
@@ -139,6 +152,13 @@ def test_a_seed_does_not_depend_on_its_companions(source):
     assert np.array_equal(together.tables(2).Q, alone.tables().Q)
     assert not np.array_equal(together.tables(1).Q, alone.tables().Q)
     assert together.results[2]["eval_return_mean"] == alone.results[0]["eval_return_mean"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_an_environment_that_draws_from_numpys_global_generator_is_seeded_too():
+    env = tabular.StepEnv(lambda *_: (0, np.random.random(), True), 1, 1)
+    together, alone = tabular.fit(env, num_seeds=2, workers=2, **BRIEF), tabular.fit(env, **BRIEF)
+    assert alone.tables().V == together.tables(0).V != together.tables(1).V
 
 
 def test_one_runs_tables_are_the_next_runs_policy_or_start():
