@@ -4,6 +4,7 @@ import contextlib
 import os
 import struct
 import time
+import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,10 @@ class EventLog:
             key: value if isinstance(value, bool | int | float) else str(value)
             for key, value in flatten(config).items()
         }
-        self._summary(hparams.hparams_pb(values, trial_id=str(self.folder)))
+        # The column shows only a name's start, and TensorBoard merges trials of the same name.
+        unique = zlib.crc32(os.fsencode(self.folder))
+        trial = f"{self.folder.parent.name}/{self.folder.name} {unique:08x}"
+        self._summary(hparams.hparams_pb(values, trial_id=trial))
         self._summary(_layout_summary(dashboard))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
