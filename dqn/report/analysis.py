@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import yaml
 
 from dqn.common.errors import UserError, did_you_mean, require
 from dqn.report import curves, intervals, reading, scores
@@ -44,6 +45,7 @@ class Report:
         self.settings = sorted({setting for _, setting in self.groups}, key=natural)
         self.pooled_envs = self._choose_pooled_envs()
         self.baseline = self._choose_baseline()
+        self.names = self._read_names(config.names) if config.names else {}
         self.tag = config.curve or curves.usual_tag(counted)
         require(
             not (config.curve and counted) or any(self.tag in seed.scalars for seed in counted),
@@ -78,7 +80,9 @@ class Report:
         left_out = Counter((seed.env, seed.setting) for seed in self.found if seed.score is None)
         for name in [ALL] * (len(self.pooled_envs) > 1) + self.envs:
             envs = self.pooled_envs if name == ALL else [name]
-            own = [self._row(name, envs, setting, left_out) for setting in self.settings_on(envs)]
+            here = self.settings_on(envs)
+            baseline = self.baseline if self.baseline in here else min(here, key=_plainness)
+            own = [self._row(name, envs, setting, baseline, left_out) for setting in here]
             rows += sorted(own, key=lambda row: -row["iqm"] * (1 if name == ALL else self.sign))
         for (env, setting), count in left_out.items():
             if setting and (env, setting) not in self.groups:
@@ -112,11 +116,11 @@ class Report:
 
     @cached_property
     def shown(self) -> list[str]:
-        """The settings of the figures: the baseline, then the best others in their usual order."""
+        """The settings of the figures: the baseline, then the best others, least changed first."""
         rows = self.summary[self.summary.seeds > 0]
         ranked = dict.fromkeys([*rows.setting[rows.env == self.headline], *rows.setting])
         others = [setting for setting in ranked if setting != self.baseline][: self.config.top - 1]
-        return [self.baseline, *sorted(others, key=natural)] if ranked else []
+        return [self.baseline, *sorted(others, key=_fewest_changes)] if ranked else []
 
     @cached_property
     def ranked(self) -> list[str]:
@@ -158,7 +162,9 @@ class Report:
 
         return for_terminal(self)
 
-    def _row(self, name: str, envs: list[str], setting: str, left_out: Counter) -> dict[str, Any]:
+    def _row(
+        self, name: str, envs: list[str], setting: str, baseline: str, left_out: Counter
+    ) -> dict[str, Any]:
         seeds = [seed for env in envs for seed in self.groups[env, setting]]
         strata = self.strata(setting, envs, normalized=name == ALL)
         iqm = intervals.bootstrap(intervals.iqm, strata, self.config.confidence)
@@ -175,13 +181,13 @@ class Report:
             "min": pooled.min(),
             "max": pooled.max(),
             "enough_seeds": intervals.enough_seeds(strata),
-            "verdict": "baseline" if setting == self.baseline else "no baseline here",
-            "baseline": self.baseline,
+            "verdict": "baseline",
+            "baseline": baseline,
         }
         for key in ("steps", "wall_seconds"):
             row[key] = np.median([seed.result.get(key, np.nan) for seed in seeds])
-        if setting != self.baseline and all((env, self.baseline) in self.groups for env in envs):
-            p, row["verdict"] = self.compare(setting, self.baseline, envs)
+        if setting != baseline:
+            p, row["verdict"] = self.compare(setting, baseline, envs)
             row |= zip(("p_improvement", "p_low", "p_high"), p, strict=True)
         return row
 
@@ -210,6 +216,23 @@ class Report:
             )
         return matches[0]
 
+    def _read_names(self, path: Path) -> dict[str, str]:
+        try:
+            names = yaml.safe_load(path.expanduser().read_bytes()).items()
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror}") from None
+        except (AttributeError, yaml.YAMLError):
+            raise UserError(f"{path} must hold lines of label: name") from None
+        for label, _ in names:
+            near = did_you_mean(str(label), self.settings)
+            require(label in self.settings, f"{path}: no setting is labelled '{label}'.{near}")
+        return {label: str(name) for label, name in names}
+
+
+def _fewest_changes(label: str) -> tuple[int, list[Any]]:
+    return label.count("="), natural(label)
+
 
 def _plainness(label: str) -> tuple[bool, int, int]:
-    return label.partition(" ")[0] != "vanilla", label.count("="), label.count("=false")
+    is_classic = label.partition(" ")[0] in ("vanilla", "q_learning")
+    return not is_classic, label.count("="), label.count("=false")

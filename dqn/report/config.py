@@ -20,6 +20,7 @@ class ReportConfig:
     reference: Path | None = None  # a CSV of env,low,high: the scores that count as 0 and 1
     by: list[str] = field(default_factory=list)  # more to tell settings apart: folder, commit
     ignore: list[str] = field(default_factory=list)  # keys that must not tell them apart
+    names: Path | None = None  # a YAML file of label: name, for the figures
     confidence: float = 0.95
     top: int = 10  # settings in the figures: the baseline, and the best of the others
 

@@ -132,13 +132,13 @@ def _profiles(report: Report) -> Figure:
 
 def _scores(report: Report) -> Figure:
     rows = _headline_rows(report)
-    figure, axes = _with_rows(rows, [row.enough_seeds for row in rows])
+    figure, axes = _with_rows(report, rows, [row.enough_seeds for row in rows])
     for y, row in enumerate(rows):
         color = _style(report, row.setting)["color"]
         _interval(axes, y, intervals.Estimate(row.iqm, row.iqm_low, row.iqm_high), color)
         own = np.concatenate(report.strata(row.setting, report.pooled_envs, row.env == ALL))
         spread = np.linspace(-0.16, 0.16, len(own) + 2)[1:-1]  # so that ties stay apart
-        axes.plot(own, y + spread, ".", color=color, markersize=3, markeredgewidth=0)
+        axes.plot(own, y + spread, ".", color=color, markersize=4.5, markeredgewidth=0)
     axes.set_xlabel(_score_label(report))
     return figure
 
@@ -147,13 +147,15 @@ def _improvement(report: Report) -> Figure | None:
     rows = [row for row in _headline_rows(report) if not math.isnan(row.p_improvement)]
     if not rows:
         return None
-    figure, axes = _with_rows(rows, [row.verdict != TOO_FEW for row in rows])
+    figure, axes = _with_rows(report, rows, [row.verdict != TOO_FEW for row in rows])
     axes.axvline(0.5, color="0.4", linewidth=0.8, linestyle="--")
     for y, row in enumerate(rows):
         p = intervals.Estimate(row.p_improvement, row.p_low, row.p_high)
         _interval(axes, y, p, _style(report, row.setting)["color"])
     axes.set_xlim(-0.01, 1.01)
-    axes.set_xlabel(textwrap.fill(f"Probability of improving on {report.baseline}", 70))
+    axes.set_xlabel(
+        textwrap.fill(f"Probability of improving on {_name(report, rows[0].baseline)}", 70)
+    )
     return figure
 
 
@@ -168,6 +170,10 @@ def _score_label(report: Report) -> str:
     if report.headline == ALL:
         return f"Normalised score over {len(report.pooled_envs)} environments"
     return textwrap.fill(f"{report.headline}: {wording.score_name(report)}", 70)
+
+
+def _name(report: Report, setting: str) -> str:
+    return report.names.get(setting, setting)
 
 
 def _style(report: Report, setting: str) -> dict[str, Any]:
@@ -186,7 +192,7 @@ def _interval(axes: Any, y: int, estimate: intervals.Estimate, color: str) -> No
 
 
 def _with_legend(report: Report, settings: list[str], height: float) -> Figure:
-    labels = [textwrap.fill(setting, 100) for setting in settings]
+    labels = [textwrap.fill(_name(report, setting), 100) for setting in settings]
     most_columns = max(1, 124 // (max(map(len, labels)) + 8))
     columns = math.ceil(len(labels) / math.ceil(len(labels) / most_columns))
     lines = sum(label.count("\n") + 1 for label in labels)
@@ -196,9 +202,9 @@ def _with_legend(report: Report, settings: list[str], height: float) -> Figure:
     return figure
 
 
-def _with_rows(rows: list[Any], enough_seeds: list[bool]) -> tuple[Figure, Any]:
+def _with_rows(report: Report, rows: list[Any], enough_seeds: list[bool]) -> tuple[Figure, Any]:
     labels = [
-        textwrap.fill(row.setting + f" ({TOO_FEW})" * (not enough), 44)
+        textwrap.fill(_name(report, row.setting) + f" ({TOO_FEW})" * (not enough), 44)
         for row, enough in zip(rows, enough_seeds, strict=True)
     ]
     lines = max((label.count("\n") + 1 for label in labels), default=1)

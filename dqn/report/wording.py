@@ -162,6 +162,8 @@ def cautions(report: Report) -> list[str]:
             "Not every setting has scores on every environment. The overall ranking covers "
             f"{counted(len(ranked), 'setting')} on {', '.join(report.pooled_envs)}."
         )
+    if (scored.baseline != report.baseline).any():
+        notes.append(f"Where {report.baseline} has no scores, another setting is the baseline.")
     if len(report.shown) < len(report.settings):
         notes.append(
             f"The figures show the baseline and the best {len(report.shown) - 1} of the other "
@@ -177,7 +179,7 @@ def for_terminal(report: Report) -> str:
     if len(report.pooled_envs) > 1:
         notes.insert(0, normalization(report))
     if len(report.settings) > 1:
-        notes.insert(0, f"P(improves) is the chance that a seed beats one of {report.baseline}.")
+        notes.insert(0, "P(improves) is the chance that a seed beats one of its table's baseline.")
     lines = [textwrap.fill(_printable(note), 100, subsequent_indent="  ") for note in notes]
     return "\n\n".join([overview(report), *map(_aligned, tables), "\n".join(lines)]).rstrip()
 

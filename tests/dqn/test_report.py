@@ -16,7 +16,7 @@ import tabular
 from dqn import UserError
 from dqn.common import runs
 from dqn.common.events import EventLog, read_scalars
-from dqn.report import curves
+from dqn.report import curves, figures
 
 LOW, HIGH = [1, 2, 3, 4, 50], [60, 70, 80, 90, 101]
 
@@ -70,6 +70,14 @@ def test_a_change_is_compared_with_the_baseline(add, tmp_path):
     assert rows(dqn.report.load(tmp_path, baseline="double"), "A-v0").verdict["vanilla"] == "worse"
     flipped = rows(dqn.report.load(tmp_path, lower_is_better=True), "A-v0")
     assert flipped.verdict.tolist() == ["baseline", "worse"]
+
+
+def test_an_environment_without_the_baseline_has_its_own(add, tmp_path):
+    add(LOW, agent="vanilla"), add(HIGH, agent="double")
+    add(LOW, env="B-v0", agent="c51"), add(HIGH, env="B-v0", agent="iqn")
+    summary = dqn.report.load(tmp_path).summary
+    assert summary.baseline.tolist() == ["vanilla", "vanilla", "c51", "c51"]
+    assert summary.verdict.tolist() == ["better", "baseline"] * 2
 
 
 def test_few_seeds_give_no_verdict(add, tmp_path):
@@ -201,6 +209,17 @@ def test_users_text_stays_text(add, tmp_path):
     assert [cells[0][key] for key in ("env", "iqm", "format")] == [r"'@<b>$\no{$", "-1.5", "1"]
 
 
+def test_figures_show_the_baseline_and_the_best_under_the_users_names(add, tmp_path):
+    for n, score in enumerate([1, 2, 4, 3]):
+        add([score], n=n)
+    (tmp_path / "names.yaml").write_text("default n=2: Ours")
+    report = dqn.report.load(tmp_path, top=2, names=tmp_path / "names.yaml")
+    *_, profiles = figures.draw_all(report)
+    assert [text.get_text() for text in profiles.figure.legends[0].texts] == ["default n=0", "Ours"]
+    with pytest.raises(UserError, match="no setting is labelled 'default n=2'"):
+        dqn.report.load(tmp_path, ignore=["n"], names=tmp_path / "names.yaml")
+
+
 def test_bad_input_names_its_cause(add, tmp_path):
     with pytest.raises(UserError, match="there are no runs under"):
         dqn.report.load(tmp_path)
@@ -234,12 +253,12 @@ def test_real_runs_of_both_kinds_through_the_command(brief, tmp_path):
     line = [sys.executable, "-X", "importtime", "-m", "dqn.report"]
     line += ["runs=..", "out=paper", "baseline=default n_step=2"]
     done = subprocess.run(line, cwd=work, env=ENVIRON, capture_output=True, text=True, check=True)
-    assert "beats one of default n_step=2" in done.stdout and "HYDRA" not in done.stdout
+    assert re.search("default n_step=2 .* baseline", done.stdout) and "HYDRA" not in done.stdout
     assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
-    figures = ["curves_steps", "curves_time", "improvement", "iqm", "profiles"]
+    drawn = ["curves_steps", "curves_time", "improvement", "iqm", "profiles"]
     assert {path.name for path in work.rglob("*")} == {
         *("paper", "report.html", "summary.csv", "report_figures"),
-        *(f"{name}.{kind}" for name in figures for kind in ("pdf", "png")),
+        *(f"{name}.{kind}" for name in drawn for kind in ("pdf", "png")),
     }
     links = re.findall(r'(?:src|href)="(.{5})', (work / "paper/report.html").read_text())
     assert links == ["data:"] * 5
