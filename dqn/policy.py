@@ -149,7 +149,10 @@ def load(path: str | os.PathLike, torso: Torso | None = None) -> Policy:
         network = NetworkConfig(**content["network"])
         is_ours = network.torso in ("auto", "none", *TORSOS)
         if torso is not None:
-            require(not is_ours, f"{file} has no torso of its own: leave out torso=")
+            require(
+                not is_ours or torso == network.torso,
+                f"{file} has no torso of its own: leave out torso=",
+            )
             network.torso = torso if isinstance(torso, str) else names.name_of(torso)
         else:
             require(

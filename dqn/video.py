@@ -30,7 +30,7 @@ INSTALL = "pip install 'deep-q-lab[video]'"
 MOST_STEPS = 1000
 HEIGHT, PANEL_WIDTH, MOST_PICTURE_WIDTH = 320, 320, 800  # pixels
 MOST_ROWS = 9  # of actions. Where there are more, each frame lists its best.
-MOST_GIF_RATE = 25  # frames a second; browsers slow a faster GIF down
+MOST_GIF_RATE = 20  # frames a second, as each one costs a GIF far more than an MP4
 INK, FAINT, RULE, ACCENT = "#1d2125", "#6a737d", "#dfe2e5", "#0072b2"
 
 
@@ -165,7 +165,9 @@ class _Panel:
         q = np.array([moment.q for moment in episode.moments], float)
         legal = q[np.isfinite(q)]
         self.shares = (q - legal.min()) / (np.ptp(legal) or 1)
-        self.greatest = q.max(axis=1)
+        self.window = 2 * (len(q) // 150) or 1  # A long episode's zigzag would fill the chart.
+        padded = np.pad(q.max(axis=1), (self.window - 1, 0), "edge")
+        self.greatest = np.convolve(padded, np.ones(self.window) / self.window, "valid")
         # Enough digits that the best two actions usually read differently.
         best = np.sort(q)[:, -2:]
         gaps = [gap for gap in best[:, -1] - best[:, 0] if 0 < gap < np.inf]
@@ -201,7 +203,8 @@ class _Panel:
 
     def _course(self, pen: ImageDraw.ImageDraw, y: int, index: int) -> None:
         left, top, bottom = self.LEFT + 54, y + 20, HEIGHT - 16
-        pen.text((self.LEFT, y), "Greatest Q-value over the episode", FAINT, self.font, "lm")
+        title = "Greatest Q-value over the episode" + ", smoothed" * (self.window > 1)
+        pen.text((self.LEFT, y), title, FAINT, self.font, "lm")
         low, high = self.greatest.min(), self.greatest.max()
         for level, value in ((top, high), (bottom, low)):
             pen.line([(left, level), (self.RIGHT, level)], RULE)

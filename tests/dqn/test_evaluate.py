@@ -85,7 +85,7 @@ def test_the_command_films_and_scores_each_seed_and_touches_nothing_else(brief, 
     assert f"seed 1: {result['return_mean']:.5g} (95% interval" in done.stdout
     assert "too few seeds" in done.stdout
     film = Image.open(folder / "seed-1/video.gif")
-    assert (film.size, film.n_frames) == ((800, 320), 3)  # every second step of five
+    assert (film.size, film.n_frames) == ((800, 320), 2)  # every third step of five
 
 
 @pytest.mark.parametrize("name", ["evaluate", "export", "report"])
