@@ -192,8 +192,8 @@ def _interval(axes: Any, y: int, estimate: intervals.Estimate, color: str) -> No
 
 
 def _with_legend(report: Report, settings: list[str], height: float) -> Figure:
-    labels = [textwrap.fill(_name(report, setting), 100) for setting in settings]
-    most_columns = max(1, 124 // (max(map(len, labels)) + 8))
+    labels = [textwrap.fill(_name(report, setting), 95) for setting in settings]
+    most_columns = max(1, 105 // (max(map(len, labels)) + 8))  # in characters, with the line
     columns = math.ceil(len(labels) / math.ceil(len(labels) / most_columns))
     lines = sum(label.count("\n") + 1 for label in labels)
     figure = Figure((WIDTH, height + 0.17 * math.ceil(lines / columns)), layout="constrained")
