@@ -35,7 +35,7 @@ def panels(count: int, width: float = 4.2) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def plot(axes: Any, x: Any, curves: Curves, legend: bool = True, **settings: Any) -> None:
+def plot(axes: Any, x: Any, curves: Curves, legend: bool = True, /, **settings: Any) -> None:
     for label, y in curves.items():
         axes.plot(x, y, label=label)
     axes.set(**settings)
