@@ -218,12 +218,13 @@ def move_towards(agent: Agent, state: int, action: int, target: float, weight: f
 @compiled
 def change(agent: Agent, state: int, action: int, amount: float) -> None:
     """Every change to a value comes through here, so that the greedy policy keeps up."""
-    if amount == 0:
+    value = agent.values[state, action] + amount
+    if value == agent.values[state, action]:  # settled, so the policy has nothing to catch up on
         return
-    if not abs(amount) < DIVERGED:
+    if not abs(value) < DIVERGED:
         agent.clock["diverged"] = True
         return
-    agent.values[state, action] += amount
+    agent.values[state, action] = value
     if agent.options.improves_at_once:
         improve(agent, state)
 
