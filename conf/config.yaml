@@ -6,6 +6,7 @@ defaults:
   - _self_
   - optional family: ${env_family:${env}}
   - optional env: CartPole-v1
+  - optional budget: null
   - agent: default
   - experiment: null
   - without: null

@@ -24,12 +24,14 @@ class Agent(Stateful):
     def __init__(self, q: QFunction, replay: Transitions, config: Config) -> None:
         self.q, self.replay, self.config = q, replay, config
         self.shape = (config.num_seeds, config.num_envs)
+        self.lr = config.lr.resolved(has_images=bool(q.encoder.image_shapes))
         self.learner = Learner(q, config)
         self.sampler = make_sampler(replay, config)
         self.explore = make_rule(config.exploration, self.shape)
         self.random = Streams(config.seeds, "exploration")
         self.steps = 0  # for each seed
         self.episodes = np.zeros(config.num_seeds, np.int64)
+        self._joins: np.ndarray | bool = True
         self.last_update: Update | None = None
         self.STATE = ("learner", "replay", "sampler", "random", "steps", "episodes")
         if hasattr(self.explore, "state_dict"):
@@ -40,7 +42,7 @@ class Agent(Stateful):
         return np.array(self._scheduled(self.config.epsilon))[:, None]
 
     def learning_rates(self) -> list[float]:
-        return self._scheduled(self.config.lr)
+        return self._scheduled(self.lr)
 
     def act(self, observation: Observations) -> np.ndarray:
         """An action number for each environment, [seeds x envs]."""
@@ -51,7 +53,14 @@ class Agent(Stateful):
             q = np.zeros((*self.shape, self.q.interface.actions.count))
             if self.q.interface.mask_source:
                 q[~observation[-1].reshape(q.shape)] = -np.inf
-        return self.explore(q, self.epsilon(), self.random).ravel()
+        actions = self.explore(q, self.epsilon(), self.random).ravel()
+        if self.config.cut_at_exploration:
+            # Past an exploratory action, rewards tell of the behaviour and not of the greedy
+            # policy (Watkins 1989). Before any learning, every action is exploratory.
+            rows = q.reshape(len(actions), -1)
+            is_best = rows[np.arange(len(actions)), actions] == rows.max(axis=1)
+            self._joins = is_best & (self.learner.updates > 0)
+        return actions
 
     def begin_episodes(self, observation: Observations, which: np.ndarray) -> None:
         """For episodes that follow no step of ours: the first ones, or any that a resume lost."""
@@ -62,7 +71,7 @@ class Agent(Stateful):
         assert isinstance(self.replay, ReplayBuffer)
         if self.config.normalize.clip_rewards:
             step = step._replace(reward=step.reward.clip(-1, 1))
-        self.sampler.added(self.replay.add(actions, step))
+        self.sampler.added(self.replay.add(actions, step, self._joins))
         ended = (step.terminated | step.truncated).reshape(self.shape)
         self.episodes += ended.sum(axis=1)
         if hasattr(self.explore, "episodes_ended"):

@@ -1,6 +1,6 @@
 """Every setting of `python -m dqn.train`, with its default. The defaults are the default agent."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -14,11 +14,21 @@ HEADS = ("scalar", "categorical", "quantile", "implicit")
 
 
 @dataclass
+class LearningRate(Schedule):
+    schedule: str = "linear"
+    start: float | None = None  # type: ignore[assignment]
+
+    def resolved(self, has_images: bool) -> Schedule:
+        """The rate that suits a small MLP would kill a convolutional torso's units."""
+        return replace(self, start=self.start or (5e-4 if has_images else 5e-3))
+
+
+@dataclass
 class NetworkConfig:
     torso: str = "auto"  # minatar, nature, impala, none, or your own as module:Class
     torso_kwargs: dict[str, Any] = field(default_factory=dict)
     hidden: list[int] = field(default_factory=lambda: [64, 64])
-    activation: str = "relu"  # or silu
+    activation: str = "silu"  # or relu
     layer_norm: bool = True
     dueling: bool = False
     head: str = "scalar"
@@ -48,7 +58,7 @@ class ReplayConfig:
 class TargetSyncConfig:
     enabled: bool = True
     mode: str = "periodic"
-    period_updates: int = 50  # periodic
+    period_updates: int = 25  # periodic
     tau: float = 0.02  # polyak
 
 
@@ -79,6 +89,7 @@ class EvalConfig:
     curve_episodes: int = 4  # for each of the earlier points
     num_envs: int = 25
     max_episode_steps: int | None = None  # by default the time limit, or 10,000 without one
+    video: bool = False  # a film of the first seed's final policy, in TensorBoard's Images tab
 
 
 @dataclass
@@ -88,17 +99,18 @@ class Config:
     seed: int = 0
     num_seeds: int = 1
     steps: int = 100_000
-    num_envs: int = 8
-    steps_per_update: float = 8
+    num_envs: int = 16
+    steps_per_update: float = 16
     learning_starts: int = 1_000
     batch_size: int = 128
     gamma: float = 0.99
     n_step: int = 3
+    cut_at_exploration: bool = True  # end an n-step return before an action that was not greedy
     target_rule: str = "double"  # max, munchausen, or your own as module:function
     loss: str = "auto"  # squared, huber, or your own as module:function; auto is the head's own
     cql_weight: float = 0.0
-    epsilon: Schedule = field(default_factory=lambda: Schedule("glie", decay_fraction=0.05))
-    lr: Schedule = field(default_factory=lambda: Schedule("linear", start=2e-3))
+    epsilon: Schedule = field(default_factory=lambda: Schedule("glie", decay_fraction=0.1))
+    lr: LearningRate = field(default_factory=LearningRate)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     normalize: NormalizeConfig = field(default_factory=NormalizeConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)

@@ -1,10 +1,20 @@
 # @package _global_
-steps: 32000
-n_step: 5
-batch_size: 64
+# One smooth layer without layer norm: with more freedom, one seed in ten drifts off the track.
+steps: 40_000
+num_envs: 20
+steps_per_update: 20
+gamma: 0.997
+n_step: 6
+cut_at_exploration: false
 lr:
-  start: 3e-3
+  start: 4e-2
 epsilon:
-  decay_fraction: 0.25
+  decay_fraction: 0.3
+network:
+  hidden: [64]
+  layer_norm: false
 target_sync:
-  period_updates: 100
+  period_updates: 25
+eval:
+  times: 5
+  num_envs: 50

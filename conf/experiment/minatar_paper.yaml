@@ -16,6 +16,8 @@ epsilon:
   schedule: linear
   end: 0.1
   decay_steps: 100_000
+normalize:
+  rewards: false
 optimizer:
   name: rmsprop
   eps: 0.01

@@ -15,6 +15,7 @@ steps_per_update: 8
 learning_starts: 10_000
 batch_size: 32
 n_step: 5
+cut_at_exploration: false
 mixed_precision: true
 lr:
   start: 2.5e-4
@@ -22,6 +23,7 @@ epsilon:
   decay_fraction: 0.02
 network:
   hidden: [512]
+  activation: relu
   dueling: true
   value_min: -10
   value_max: 10

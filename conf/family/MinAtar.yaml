@@ -6,6 +6,7 @@ steps_per_update: 16
 learning_starts: 5_000
 batch_size: 64
 n_step: 5
+cut_at_exploration: false
 mixed_precision: true
 lr:
   start: 1e-3
@@ -13,6 +14,7 @@ epsilon:
   decay_fraction: 0.02
 network:
   hidden: [128]
+  activation: relu
   dueling: true
 target_sync:
   period_updates: 200

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -31,6 +32,10 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _PATH_KEYS = ("resume", "dataset", "run", "runs", "out", "hydra.run.dir", "hydra.sweep.dir")
 _EXTRAS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}  # by Hydra plugin
+
+# For --help, Hydra copies its store of schemas some 80 times, which is most of the wait. The store
+# is a singleton that hands out copies of what it holds, so it need not be copied at all.
+ConfigStore.__deepcopy__ = lambda store, _: store  # type: ignore[attr-defined]
 
 OmegaConf.register_new_resolver("folder_name", folder_name, replace=True)
 OmegaConf.register_new_resolver(

@@ -131,7 +131,9 @@ class EnvBatch:
         if len(observations) > len(self.interface.leaves):
             legal = observations[-1].any(axis=1)
             if not legal.all():
-                raise UserError(f"seed {self.owners[int(legal.argmin())]}: the mask allows no action")
+                raise UserError(
+                    f"seed {self.owners[int(legal.argmin())]}: the mask allows no action"
+                )
 
     def _blame(self, row: int, error: Exception) -> None:
         if isinstance(error, UserError):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dqn import loop, storage
+from dqn import loop, storage, video
 from dqn.agent import Agent
 from dqn.common import runs, terminal
 from dqn.common.errors import UserError, require
@@ -45,6 +45,8 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
             interface = Interface.of(env)
             cap = episode_cap(env, config.eval.max_episode_steps)
             threshold = getattr(env.spec, "reward_threshold", None)
+        if config.eval.video:
+            video.require_picture(config.env)
         noisy = config.exploration.rule == "noisy"
         q = QFunction(interface, config.network, config.normalize.observations, noisy, config.seeds)
         work = hardware.work(q, config)
@@ -80,6 +82,10 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
                 random = Streams(config.seeds, "final_evaluation")
                 scores = monitor.evaluate(config.eval.episodes, random, checkpoints.stop_if_asked)
         finished = results.save_results(monitor, scores)
+        if config.eval.video and finished.scores:
+            seed = min(finished.scores)
+            policy = finished.policy(seed, torso=config.network.torso)
+            video.send(monitor.logs[seed - config.seed], agent.steps, config.env, policy, seed)
 
     if finished.scores and not quiet:
         print(results.describe(finished, threshold, cap), flush=True)

@@ -1,6 +1,5 @@
 """The report's speed on 1,000 runs, and how often its intervals cover a known truth."""
 
-import argparse
 import itertools
 import json
 import resource
@@ -92,13 +91,5 @@ def _covered(draw: Callable[[Any], np.ndarray], envs: int, seeds: int) -> np.nda
 
 
 def main() -> None:
-    parts = {"speed": speed, "coverage": coverage}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=parts, help="by default both")
-    chosen = parser.parse_args().part
-    for part in [parts[chosen]] if chosen else parts.values():
-        part()
-
-
-if __name__ == "__main__":
-    main()
+    speed()
+    coverage()

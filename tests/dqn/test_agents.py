@@ -48,7 +48,7 @@ HEADS, RULES = ("scalar", "categorical", "quantile", "implicit"), ("max", "doubl
 EXPLORATION = ("epsilon_greedy", "extended", "boltzmann", "noisy")
 
 
-@pytest.mark.parametrize(("h", "r"), itertools.product(range(4), range(3)))
+@pytest.mark.parametrize(("h", "r"), list(itertools.product(range(4), range(3))))
 def test_parts_compose_with_masks_and_independent_seeds(brief, h, r):
     """Every head meets every target rule; the other parts rotate through the pairs."""
     settings = {
@@ -57,6 +57,7 @@ def test_parts_compose_with_masks_and_independent_seeds(brief, h, r):
         "exploration.rule": EXPLORATION[(h + r) % 4],
         "replay.sampler": ("uniform", "prioritized")[r % 2],
         "lr.start": 0.01,
+        "steps": 1600,
         "steps_per_update": 4,
         "target_sync.period_updates": 10,
     }

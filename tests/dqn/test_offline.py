@@ -102,6 +102,6 @@ def test_offline_q_learning_finds_q_star_from_random_play_and_can_be_extended(fi
 
 
 def test_cql_beats_the_half_trained_policy_that_made_its_data(fit):
-    half = fit(steps=6400, eval={"times": 1, "episodes": 25})
+    half = fit(steps=3000, eval={"times": 1, "episodes": 25})
     better = fit(agent="cql", dataset=half.folder, eval={"times": 1, "episodes": 25})
     assert better.scores[0] > half.scores[0]

@@ -132,3 +132,16 @@ def test_without_replay_an_update_sees_only_the_newest_steps():
     for t in range(5):
         play(agent, envs, 1)
         assert agent.sampler.sample(0).observation[0].flatten().tolist() == [t, t]
+
+
+def test_a_return_stops_before_an_exploratory_action():
+    options = {"num_envs": 1, "n_step": 3, "gamma": 0.5, "cut_at_exploration": True}
+    agent, envs = make_agent(partial(Counter, [1] * 9), **options)
+    agent.learner.updates = 1
+    for greedy in (False, True, False, True, True, True):
+        agent.explore = lambda q, *_, greedy=greedy: q.argmax(-1) if greedy else q.argmin(-1)
+        play(agent, envs, 1)
+    batch = stored(agent)
+    assert batch.reward[0].tolist() == [1.5, 1, 1.75, 1.75, 1.5, 1]
+    assert batch.discount[0].tolist() == [0.25, 0.5, 0.125, 0.125, 0.25, 0.5]
+    assert batch.next_observation[0].flatten().tolist() == [2, 2, 5, 6, 6, 6]

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import events
+from helpers import events, weights
 from PIL import Image
 from toy_envs import Counter, Masked
 
@@ -91,3 +91,10 @@ def test_a_missing_package_is_named():
 
     with pytest.raises(UserError, match=r"pip install 'deep-q-lab\[video\]'"):
         video.require_picture(own(NeedsPygame))
+
+
+def test_training_sends_a_film_and_learns_the_same(brief):
+    plain, filmed = (brief(Lamp, num_seeds=2, **{"eval.video": wanted}) for wanted in (False, True))
+    tags = [value.tag for event in events(filmed.folder) for value in event.summary.value]
+    assert tags.count("eval/video") == 1
+    assert weights(plain.folder).equal(weights(filmed.folder))

@@ -41,7 +41,9 @@ def command(*arguments, cwd, module="dqn.train", **options):
 
 
 def make_config(**settings):
-    config = OmegaConf.create(asdict(Config(env=EnvConfig("toy"), agent="toy")))
+    config = OmegaConf.create(
+        asdict(Config(env=EnvConfig("toy"), agent="toy", cut_at_exploration=False))
+    )
     for key, value in settings.items():
         OmegaConf.update(config, key, value)
     return typed(config, Config)
