@@ -18,7 +18,6 @@ from dqn.run import session
 from dqn.run.results import Run
 from dqn.run.resume import resumed_config
 
-
 GROUPS = ("agent", "experiment", "without")
 
 

@@ -17,7 +17,7 @@ def peer_python() -> Path:
     """The peer lives apart from our dependencies, but on the same versions of those we share."""
     venv = HERE.parents[1] / ".venv-peers"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    install = ["install", "--quiet", "--constraint", HERE.parent / "pins.txt"]
+    install = ["install", "--quiet", f"--constraint={HERE.parent / 'pins.txt'}"]
     subprocess.run([venv / "bin/pip", *install, "stable-baselines3==2.9.2"], check=True)
     return venv / "bin/python"
 
