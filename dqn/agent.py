@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from dqn.common.errors import require
 from dqn.config import Config
 from dqn.envs.batch import Step
 from dqn.envs.spaces import Observations
@@ -54,12 +55,14 @@ class Agent(Stateful):
             if self.q.interface.mask_source:
                 q[~observation[-1].reshape(q.shape)] = -np.inf
         actions = self.explore(q, self.epsilon(), self.random).ravel()
+        rows = q.reshape(len(actions), -1)
+        taken = rows[np.arange(len(actions)), actions]
+        if self.q.interface.mask_source:
+            require(taken.min() > -np.inf, "exploration.rule chose a masked action")
         if self.config.cut_at_exploration:
             # Past an exploratory action, rewards tell of the behaviour and not of the greedy
             # policy (Watkins 1989). Before any learning, every action is exploratory.
-            rows = q.reshape(len(actions), -1)
-            is_best = rows[np.arange(len(actions)), actions] == rows.max(axis=1)
-            self._joins = is_best & (self.learner.updates > 0)
+            self._joins = (taken == rows.max(axis=1)) & (self.learner.updates > 0)
         return actions
 
     def begin_episodes(self, observation: Observations, which: np.ndarray) -> None:
@@ -95,9 +98,9 @@ class Agent(Stateful):
         index = self.sampler.any_steps(ADAPT_SAMPLE)
         if self.q.encoder.adapts:
             self.q.encoder.adapt(self.replay.batch(index).observation)
-        # A categorical head's support is in the environment's units, and fits itself.
-        rescale = self.config.normalize.rewards and self.config.network.head != "categorical"
-        self.q.unit.adapt(self.replay.rewards(index), rescale)
+        before = self.q.unit.size.clone()
+        self.q.unit.adapt(self.replay.rewards(index), self.config.normalize.rewards)
+        self.learner.head.change_unit(before / self.q.unit.size)
 
     def _scheduled(self, schedule: Schedule) -> list[float]:
         counts = [0] if schedule.decay_episodes is None else self.episodes.tolist()

@@ -1,24 +1,22 @@
 """`dqn.fit`: the training command, from Python."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from omegaconf import OmegaConf
+from torch import nn
 
 from dqn.common import cli, names
 from dqn.common.errors import UserError, require
-from dqn.common.runs import flatten
 from dqn.common.terminal import override
 from dqn.config import Config
 from dqn.run import session
 from dqn.run.results import Run
-from dqn.run.resume import resumed_config
-
-GROUPS = ("agent", "experiment", "without")
+from dqn.run.resume import GROUPS, resumed_config
 
 
 def fit(
@@ -35,18 +33,17 @@ def fit(
     """
     if isinstance(env, gym.Env):
         raise UserError("each seed needs environments of its own: pass a function that makes one")
-    given = {key: _plain(value) for key, value in flatten(settings).items()}
-    if env is not None:
-        given["env.id"] = _plain(env)
+    given = _as_config(settings if env is None else {"env.id": env, **settings}, "", [])
     if resume := given.pop("resume", None):
         require(folder is None, "a resumed run stays in its own folder: leave out folder=")
         run = Path(resume).expanduser().absolute()
         return session.run(resumed_config(run, given), run, None, quiet)
 
-    choices = {key: given.pop(key) for key in list(given) if key in GROUPS}
+    choices = {key: given.pop(key) for key in list(given) if key in ("agent", *GROUPS)}
     if env is not None:
         choices["env"] = env if isinstance(env, str) else "none"
     composed = cli.compose("config", [override(*choice) for choice in choices.items()])
+    require(not composed.hydra.sweeper.params, "that experiment is a sweep: use the command")
     chosen = composed.hydra.runtime.choices
     with cli.config_errors():  # `typed` refuses the unknown keys
         for key, value in {"env.id": chosen.env, "agent": chosen.agent, **given}.items():
@@ -57,14 +54,47 @@ def fit(
     return session.run(config, run, cli.preset_of(composed.hydra), quiet)
 
 
-def _plain(value: Any) -> Any:
-    """A setting as data that config.yaml can hold."""
+def _as_config(settings: Mapping[str, Any], prefix: str, named: list[str]) -> dict[str, Any]:
+    """Settings under dotted keys, as data that config.yaml can hold, with names for objects."""
+
+    def name(thing: Any) -> str:
+        require(not isinstance(thing, nn.Module), "pass the class or a function, not an instance")
+        named.append(names.name_of(thing, named))
+        return named[-1]
+
+    def wrapper(entry: Any) -> Any:
+        if isinstance(entry, Mapping):
+            items = entry.items()
+            return {key: wrapper(x) if key == "_target_" else _data(key, x) for key, x in items}
+        return name(entry) if callable(entry) else entry
+
+    given: dict[str, Any] = {}
+    for short_key, value in settings.items():
+        key = f"{prefix}{short_key}"
+        if "kwargs." in key:
+            given[key] = _data(key, value)
+        elif isinstance(value, Mapping):
+            given |= _as_config(value, f"{key}.", named)
+        elif key == "env.wrappers":
+            given[key] = [wrapper(entry) for entry in value]
+        elif isinstance(value, float) and value.is_integer() and value < 1e15:
+            given[key] = int(value)  # steps=1e5
+        else:
+            given[key] = name(value) if callable(value) else _data(key, value)
+    return given
+
+
+def _data(key: str, value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Mapping):
+        return {inner: _data(key, item) for inner, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_data(key, item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return names.name_of(value) if callable(value) else value
+    require(
+        value is None or isinstance(value, bool | int | float | str),
+        f"{key}: config.yaml cannot hold a {type(value).__name__}; bind it with functools.partial",
+    )
+    return value

@@ -1,5 +1,6 @@
 """Every setting of `python -m dqn.train`, with its default. The defaults are the default agent."""
 
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -133,6 +134,9 @@ class Config:
     def seeds(self) -> list[int]:
         return list(range(self.seed, self.seed + self.num_seeds))
 
+    def __post_init__(self) -> None:
+        self.dataset = self.dataset and full_path(self.dataset)
+
     def validate(self) -> None:
         self._validate_ranges()
         self._validate_combinations()
@@ -152,6 +156,7 @@ class Config:
             require_range(key, value(key), 0, 1)
         require_range("num_seeds", self.num_seeds, 1, MAX_SEEDS)
         require_range("target_sync.tau", self.target_sync.tau, 0, 1, above=True)
+        require(self.munchausen.floor <= 0, "munchausen.floor bounds a logarithm: 0 or less")
         require_range("network.atoms", self.network.atoms, 2)
         for width in self.network.hidden:
             require(isinstance(width, int), "network.hidden must be a list of widths, as [64,64]")
@@ -203,6 +208,12 @@ class Config:
             head != "categorical" or low is not None or self.gamma < 1,
             "at gamma=1 rewards do not bound returns: give network.value_min and network.value_max",
         )
+
+
+def full_path(dataset: str) -> str:
+    """So that the run can resume from any folder. A Minari id stays as it is."""
+    path = os.path.expanduser(dataset)
+    return os.path.abspath(path) if os.path.exists(path) else dataset
 
 
 _COUNTS = (

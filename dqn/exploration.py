@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from dqn.common import names
-from dqn.common.errors import UserError, require_range
+from dqn.common.errors import UserError, require, require_range
 from dqn.config import ExplorationConfig
 from dqn.state import Stateful
 from dqn.streams import Streams
@@ -78,6 +78,14 @@ RULES = {
 def make_rule(config: ExplorationConfig, shape: tuple[int, int]) -> Rule:
     """A rule with state is a class, made with the (seeds, envs) shape."""
     rule = names.resolve("exploration.rule", config.rule, RULES)
+    require(
+        not isinstance(rule, type) or hasattr(rule, "state_dict"),
+        "exploration.rule: a class must be a dqn.state.Stateful, so that the run can resume",
+    )
+    if rule is boltzmann:
+        temperature = config.kwargs.get("temperature", 1)
+        is_valid = isinstance(temperature, int | float) and temperature > 0
+        require(is_valid, f"exploration.kwargs.temperature must be above 0, not {temperature}")
     try:
         inspect.signature(rule).bind_partial(**config.kwargs)
     except TypeError as error:

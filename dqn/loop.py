@@ -9,7 +9,7 @@ from dqn.run.monitor import Monitor
 def train(agent: Agent, envs: Envs | None, monitor: Monitor, checkpoints: Checkpoints) -> None:
     """Without `envs` the replay is a fixed dataset, and the steps only pace the updates."""
     while agent.steps < agent.config.steps and monitor.any_seed_alive:
-        monitor.evaluate_if_due(checkpoints.stop_if_asked)
+        checkpoints.interruptible(monitor.evaluate_if_due)
 
         if envs is not None:
             actions = agent.act(envs.observation)

@@ -41,6 +41,8 @@ def load(path: Path, kind: str) -> dict[str, Any]:
 def _as_tensors(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value)
+    if isinstance(value, np.generic):
+        return value.item()
     if isinstance(value, dict):
         return {key: _as_tensors(item) for key, item in value.items()}
     return [_as_tensors(item) for item in value] if isinstance(value, list) else value

@@ -1,8 +1,12 @@
 """Random numbers with a leading seed axis. No seed ever draws from another's stream."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
+
+from dqn.envs.restore import global_random_state, seed_global_random, set_global_random_state
 
 # New purposes go at the end: a stream's numbers depend on its position here.
 PURPOSES = ("weights", "envs", "exploration", "replay", "noise", "evaluation", "final_evaluation")
@@ -39,3 +43,16 @@ class Streams:
     def load_state_dict(self, states: list) -> None:
         for generator, state in zip(self.generators, states, strict=True):
             generator.bit_generator.state = state
+
+
+@contextlib.contextmanager
+def own_global_random(seed: int) -> Iterator[None]:
+    """Seed the global generators, which an environment may use, and put them back afterwards."""
+    before = global_random_state()
+    seed_global_random(seed)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        set_global_random_state(before)

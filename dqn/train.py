@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig
 
 from dqn.common import cli, sweeps
+from dqn.common.errors import require
 from dqn.config import Config
 from dqn.run.resume import resumed_config
 
@@ -21,7 +23,11 @@ def job(composed: DictConfig) -> float:
     config = cli.typed(composed, Config)
     if config.resume:
         folder, preset = Path(config.resume).expanduser().absolute(), None
-        config = resumed_config(folder, _given(composed))
+        require(
+            sweeps.in_sweep() or folder.resolve() == cli.output_folder().resolve(),
+            "a resumed run stays in its own folder: leave out hydra.run.dir",
+        )
+        config = resumed_config(folder, _given())
     else:
         config.validate()
         folder = cli.output_folder()
@@ -38,29 +44,28 @@ def job(composed: DictConfig) -> float:
     try:
         session.run(config, folder, preset, quiet=side_by_side)
     except results.Diverged:
-        if not sweeps.uses_plugin("sweeper", "optuna"):
-            raise
+        return _score(folder)
     if side_by_side:
         print(f"{folder.name}: finished, with a score of {_score(folder):.5g}", flush=True)
     return _score(folder)
 
 
 def _score(folder: Path) -> float:
-    """The interquartile mean of the seeds' final returns."""
+    """The interquartile mean of the seeds' final returns. Divergence fails all but a search."""
     results = [json.loads(path.read_bytes()) for path in folder.glob("seed-*/result.json")]
-    if any(result["status"] == "diverged" for result in results):
+    if errors := [result["error"] for result in results if result["status"] == "diverged"]:
+        require(sweeps.uses_plugin("sweeper", "optuna"), "; ".join(sorted(errors)))
         return DIVERGED_SCORE
     scores, quarter = sorted(result["eval_return_mean"] for result in results), len(results) // 4
     return statistics.fmean(scores[quarter : len(scores) - quarter])
 
 
-def _given(composed: DictConfig) -> dict[str, Any]:
+def _given() -> dict[str, Any]:
     """The settings that the command line names, apart from `resume`."""
-    keys = [sweeps.key_of(text) for text in HydraConfig.get().overrides.task]
-    keys = [
-        "env.id" if key == "env" else key for key in keys if key not in ("resume", "experiment")
-    ]
-    return {key: OmegaConf.select(composed, key) for key in keys}
+    overrides = OverridesParser.create().parse_overrides(list(HydraConfig.get().overrides.task))
+    given = {each.key_or_group: each.value() for each in overrides}
+    given.pop("resume", None)
+    return {"env.id" if key == "env" else key: value for key, value in given.items()}
 
 
 if __name__ == "__main__":

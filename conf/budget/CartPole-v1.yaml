@@ -1,7 +1,15 @@
 # @package _global_
-# For the papers' agents: one-step targets need more updates than the preset has, and gentler ones.
+# For the papers' agents: one-step targets need many more updates than the preset, and gentler ones.
 steps: 100_000
+steps_per_update: 5
+batch_size: 64
+gamma: 0.99
 lr:
   start: 1e-2
+epsilon:
+  decay_fraction: 0.02
 network:
-  hidden: [256]
+  hidden: [128]
+  quantiles: 16
+target_sync:
+  period_updates: 100

@@ -81,6 +81,8 @@ def _for_hydra(word: str) -> str:
     key, _, value = word.partition("=")
     if re.fullmatch(r"\w[\w.]*kwargs\..+", key):
         return f"++{word}"  # These keys are open-ended, so Hydra's + would only be a trap.
+    if re.fullmatch(r"[1-9](\.\d+)?e\d", value) and float(value) % 1 == 0:
+        return f"{key}={float(value):.0f}"  # steps=1e5
     if key in _PATH_KEYS and value and os.path.exists(value):
         return override(key, value)  # A sweep's folders have = and , in their names.
     return word

@@ -1,7 +1,7 @@
 """Turns a name in the config into the function or class that it stands for."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from dqn.common.errors import UserError, require_choice
@@ -10,10 +10,15 @@ from dqn.common.errors import UserError, require_choice
 _passed: dict[str, Any] = {}
 
 
-def name_of(thing: Any) -> str:
-    """A name to keep in the config, which `resolve` turns back into `thing` in this process."""
+def name_of(thing: Any, taken: Collection[str] = ()) -> str:
+    """A name to keep in the config, which `resolve` turns back into `thing` in this process.
+
+    `taken` holds the names of the config's other objects: all lambdas, for one, share a name.
+    """
     named = getattr(thing, "func", thing)  # functools.partial
     name = f"{named.__module__}:{getattr(named, '__qualname__', type(named).__qualname__)}"
+    while name in taken:
+        name += "_"
     _passed[name] = thing
     return name
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dqn.common.errors import UserError
+from dqn.common.errors import UserError, require
 from dqn.envs.make import EnvFactory
 from dqn.envs.restore import RestorableEnv, global_random_state, set_global_random_state
-from dqn.envs.spaces import Interface, Observations
+from dqn.envs.spaces import MASK_KEY, Interface, Observations
 
 
 class Step(NamedTuple):
@@ -46,6 +46,10 @@ class EnvBatch:
         """`owners` holds the run's seed that each environment serves, for error messages."""
         self.interface, self.owners = interface, owners
         self.envs = [RestorableEnv(make, seed) for seed in env_seeds]
+        require(
+            len({id(env.env.unwrapped) for env in self.envs}) == len(self.envs),
+            "the function gives the same environment every time: it must make a new one",
+        )
         self.observation = interface.empty(len(self.envs))
         self._final = interface.empty(len(self.envs))
         for row in range(len(self.envs)):
@@ -123,6 +127,8 @@ class EnvBatch:
             array[row] = value
         if self.interface.mask_source and info is not None:
             to[-1][row] = self.interface.mask_of(self.envs[row].env, observation, info)
+        elif info and MASK_KEY in info:
+            raise UserError(f"step gives info[{MASK_KEY!r}] and reset does not: give it in both")
 
     def _check(self, observations: Observations, rows: Sequence[int]) -> None:
         for leaf, array in zip(self.interface.leaves, observations, strict=False):

@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+import pkgutil
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,13 +21,25 @@ EnvFactory = Callable[[], gym.Env]
 
 def env_factory(config: EnvConfig) -> EnvFactory:
     """A function that makes the environment, here or in another process."""
-    if names.was_passed(config.id):
+    if names.was_passed(config.id) or _names_a_function(config.id):
         make = partial(names.resolve("env", config.id), **config.kwargs)
     else:
         # We check every observation ourselves, where Gymnasium's checker sees only the first.
         kwargs = {"disable_env_checker": True, **config.kwargs}
         make = partial(gym.make, find_spec(config.id), **kwargs)
     return partial(_build, config.id, make, [_wrapper(entry) for entry in config.wrappers])
+
+
+def _names_a_function(env_id: str) -> bool:
+    """`module:function`, as a run made by `dqn.fit(function)` records it."""
+    if not re.fullmatch(r"[\w.]+:[\w.]+", env_id):
+        return False
+    try:
+        return (
+            callable(pkgutil.resolve_name(env_id)) and env_id.partition(":")[2] not in gym.registry
+        )
+    except (ImportError, AttributeError, ValueError):
+        return False
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -35,6 +49,7 @@ def find_spec(env_id: str) -> EnvSpec:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise UserError(f"env={env_id}: {error}") from error
+    require("<" not in name, f"{env_id} was a function: pass it again, as dqn.fit(function, ...)")
     try:
         namespace, base, version = parse_env_id(name)
     except gym.error.Error:

@@ -9,15 +9,18 @@ import inspect
 import io
 import pickle
 import random
+import sys
 from enum import Enum
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from dqn.envs.make import EnvFactory
 
 MAX_REPLAYED_STEPS = 200_000  # An episode that never ends must not grow without end.
+MAX_COPY_BYTES = 4_000_000  # Each environment would otherwise save its own copy of a data set.
 
 _DATA_TYPES = {
     "builtins": "bool bytearray complex dict float frozenset int list range set slice str tuple",
@@ -36,6 +39,7 @@ _DATA_TYPES = {
 class RestorableEnv:
     def __init__(self, make: EnvFactory, seed: int) -> None:
         self.env, self._seed = make(), seed
+        self._made_with = _constants(self.env)
         self.env.action_space.seed(seed)  # `reset` does not, and a wrapper may sample from it
         self._has_own_random_state = self.env.has_wrapper_attr("get_random_state")
         self._begun = False
@@ -57,20 +61,23 @@ class RestorableEnv:
         self._outcome = result[:2]
         return result
 
-    def save(self) -> dict[str, bytes | None]:
+    def save(self) -> dict[str, Any]:
         episode = (self._before_reset, self._actions, self._outcome)
-        return {"episode": _copy(episode), "copy": _copy(self.env)}
+        return {"episode": _copy(episode), "copy": _copy(self.env), "made_with": self._made_with}
 
     def restore(self, saved: dict[str, Any]) -> bool:
         """Call after the first reset. Returns whether the saved episode goes on."""
         own_classes = _classes_in(self.env)
         episode = _read(saved["episode"], own_classes)
         replayed = episode is not None and self._replay(*episode)
-        if replayed and saved["copy"] in (None, _copy(self.env)):
+        # A copy would bring back the old constants of an environment that the user has changed.
+        if saved["copy"] is None or saved["made_with"] != self._made_with:
+            return replayed
+        if replayed and saved["copy"] == _copy(self.env):
             return True
         copy = _read(saved["copy"], own_classes | _classes_in(self.env))
         if copy is None:
-            return replayed
+            return False
         self.env = copy
         self._before_reset, self._actions, self._outcome = episode or (None, [], None)
         return True
@@ -101,6 +108,12 @@ class RestorableEnv:
             self.env.get_wrapper_attr("set_random_state")(own)
 
 
+def _constants(env: Any) -> str:
+    """The numbers and strings that a new environment and its wrappers hold."""
+    own = sorted(item for item in vars(env).items() if isinstance(item[1], int | float | str))
+    return repr(own) + (_constants(env.env) if isinstance(env, gym.Wrapper) else "")
+
+
 def seed_global_random(seed: int) -> None:
     """For environments that draw from `random` or `np.random` rather than from `np_random`."""
     random.seed(seed)
@@ -115,6 +128,13 @@ def set_global_random_state(state: bytes) -> None:
     python_state, numpy_state = _Reader(state, set()).load()
     random.setstate(python_state)
     np.random.set_state(numpy_state)
+
+
+class _SmallFile(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > MAX_COPY_BYTES:
+            raise pickle.PicklingError("too large to copy")
+        return super().write(data)
 
 
 class _Copier(pickle.Pickler):
@@ -144,20 +164,24 @@ class _Copier(pickle.Pickler):
 
 
 class _Reader(pickle.Unpickler):
-    """Builds only plain data, and what a newly made environment is built of itself."""
+    """Builds only plain data, what a new environment is built of, and classes defined beside it."""
 
     def __init__(self, data: bytes, classes: set[tuple[str, str]]) -> None:
         super().__init__(io.BytesIO(data))
         self.classes = classes
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in self.classes and name not in _DATA_TYPES.get(module, "").split():
-            raise pickle.UnpicklingError(f"{module}.{name} is not part of the environment")
-        return super().find_class(module, name)
+        if (module, name) in self.classes or name in _DATA_TYPES.get(module, "").split():
+            return super().find_class(module, name)
+        if any(module == own for own, _ in self.classes):  # a class that later episodes bring in
+            found = getattr(sys.modules[module], name, None)
+            if isinstance(found, type) and found.__module__ == module:
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is not part of the environment")
 
 
 def _pickle(thing: Any) -> tuple[bytes | None, set[tuple[str, str]]]:
-    copier = _Copier(file := io.BytesIO())
+    copier = _Copier(file := _SmallFile())
     try:
         copier.dump(thing)
     except Exception:  # Objects that cannot be pickled say so with every kind of error.

@@ -206,7 +206,7 @@ def _box_leaf(space: spaces.Box, path: tuple[str | int, ...]) -> Leaf:
     if not 2 <= len(shape) <= 4 or min(sides) < (8 if len(shape) == 2 else 5):
         return Leaf(path, "binary" if dtype == "bool" else "vector", shape, dtype)
     low, high = float(space.low.min()), float(space.high.max())
-    if 0 < high - low < 1e9:
+    if 0 < high - low <= 255:  # Wider bounds are often a guess, far from the real values.
         return Leaf(path, "image", shape, dtype, [low], [high], channels_last)
     return Leaf(path, "image", shape, dtype, channels_last=channels_last)
 

@@ -41,12 +41,15 @@ class Head(nn.Module):
     def priority(self, loss: Tensor, td_error: Tensor) -> Tensor:
         return td_error.abs()
 
+    def change_unit(self, factor: Tensor) -> None:
+        """The network's unit has changed, and values in it grow by `factor`, [seeds, 1]."""
+
 
 class Categorical(Head):
     """C51: the probabilities of evenly spaced returns (Bellemare et al. 2017)."""
 
     support: Tensor  # [seeds, 2]: the lowest and the highest atom
-    clipped: Tensor  # [seeds]: the greatest share of a batch's targets that fell outside it
+    clipped: Tensor  # [seeds]: a running mean of the targets' share that falls outside it
     spacing: Tensor
 
     def __init__(self, config: NetworkConfig, num_seeds: int) -> None:
@@ -83,6 +86,9 @@ class Categorical(Head):
 
     def priority(self, loss: Tensor, td_error: Tensor) -> Tensor:
         return loss
+
+    def change_unit(self, factor: Tensor) -> None:
+        self.support.mul_(factor)
 
     def _atoms(self) -> Tensor:
         return torch.lerp(self.support[:, :1, None], self.support[:, 1:, None], self.spacing)

@@ -1,10 +1,11 @@
-"""Which of PyTorch's arithmetic is fast on this hardware."""
+"""PyTorch operators, arranged for speed and for the same rounding in every seed."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 # Multiply-adds for one seed. Below this, oneDNN's dearer call outweighs its faster arithmetic.
 LARGE = 3_000_000
@@ -29,6 +30,17 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if x.dtype != weight.dtype:
         weight, bias = weight.to(x.dtype), bias.to(x.dtype)
     return torch.baddbmm(bias, x, weight)
+
+
+def silu(x: Tensor) -> Tensor:
+    """PyTorch rounds the last few values of a tensor differently, unless they fill whole vectors.
+
+    A seed's result would then depend on its place among the others.
+    """
+    width = x.shape[-1]
+    if width % 32 == 0:
+        return F.silu(x)
+    return F.silu(F.pad(x, (0, -width % 32)))[..., :width]
 
 
 class _OneDnnAffine(torch.autograd.Function):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dqn.common.errors import require
 from dqn.networks.kernels import affine
 from dqn.streams import Streams
 
@@ -61,6 +62,11 @@ class PerSeed(nn.Module):
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
                 self.copies.append(make())
+        separate = sum(len(list(copy.parameters())) for copy in self.copies)
+        require(
+            separate == len(list(self.parameters())),
+            "network.torso gives the seeds the same weights: it must make a new module each time",
+        )
         self._dropout_seeds: list[int] | None = None
 
     def set_noise(self, random: Streams | None) -> None:

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from dqn.common import names
-from dqn.common.errors import UserError
+from dqn.common.errors import UserError, require
 from dqn.config import NetworkConfig
 from dqn.networks.encoder import Encoder, Inputs
 from dqn.networks.heads import Implicit, make_head
+from dqn.networks.kernels import silu
 from dqn.networks.layers import Dense, NoisyDense, PerSeed
 from dqn.networks.torsos import TORSOS, fitting_torso
 from dqn.streams import Streams
@@ -24,7 +25,7 @@ class QNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.actions, self.layer_norm, self.dueling = actions, config.layer_norm, config.dueling
-        self.activation = nn.functional.silu if config.activation == "silu" else torch.relu
+        self.activation = silu if config.activation == "silu" else torch.relu
         self.torsos, features = _make_torsos(encoder, config, random)
         widths = [features, *config.hidden]
         self.head = make_head(config, widths[-2:][0], random)
@@ -99,6 +100,7 @@ def _make_torsos(
         shapes, features = [(encoder.vector_size,)], 0
     else:
         features = encoder.vector_size
+    require(shapes or not config.torso_kwargs, "network.torso_kwargs is set, but there is no torso")
     torsos = nn.ModuleList()
     for shape in shapes:
         torso = PerSeed(_torso_factory(config, shape), random).eval()

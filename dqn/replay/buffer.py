@@ -1,11 +1,13 @@
 """The replay buffer. It stores single steps, and makes n-step transitions as it samples."""
 
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dqn.common.errors import require
 from dqn.envs.batch import Step
 from dqn.envs.spaces import Interface, Observations
 from dqn.replay.frames import FrameRing, Frames
@@ -69,6 +71,14 @@ class Transitions(Stateful):
         observation = self.frames.read(links[..., 1 : 1 + depth])
         next_observation = self.frames.read(last_links[..., 1 + depth :])
         return Batch(observation, links[..., 0], reward, discount, next_observation)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A dataset is read again on resuming, so only a fingerprint of it is saved."""
+        tables = (self.links, self.outcomes)
+        return {"fingerprint": [zlib.crc32(table.cpu().numpy().data) for table in tables]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        require(state == self.state_dict(), "the dataset has changed since the run began")
 
     def rewards(self, index: Tensor) -> Tensor:
         return _rows(self.outcomes, index + self._first)[..., 0]
@@ -138,10 +148,10 @@ class ReplayBuffer(Transitions):
 
     def state_dict(self) -> dict[str, Any]:
         links, outcomes = self.links[:, : self.size], self.outcomes[:, : self.size]
-        return {**super().state_dict(), "links": links.clone(), "outcomes": outcomes.clone()}
+        return {**Stateful.state_dict(self), "links": links.clone(), "outcomes": outcomes.clone()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
+        Stateful.load_state_dict(self, state)
         self.links[:, : self.size] = state["links"]
         self.outcomes[:, : self.size] = state["outcomes"]
 

@@ -32,7 +32,7 @@ def read_dataset(config: Config, interface: Interface, device: torch.device) -> 
         if path.is_file():
             frames, links, outcomes = _from_arrays(_read_npz(path), interface)
         elif path.is_dir() and not (path / "data").is_dir():
-            frames, links, outcomes = _from_run(path, interface)
+            frames, links, outcomes = _from_run(path, interface, config.normalize.clip_rewards)
         else:
             frames, links, outcomes = _from_arrays(_read_minari(source, interface), interface)
     except UserError as error:
@@ -109,14 +109,21 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], interface: Interface) -> Tabl
     return frames, torch.from_numpy(links), torch.from_numpy(outcomes)
 
 
-def _from_run(path: Path, interface: Interface) -> Tables:
+def _from_run(path: Path, interface: Interface, clips: bool) -> Tables:
     """The replay of one seed, for a seed's folder, or of all the seeds of a run."""
     seed = re.fullmatch(r"seed-(\d+)", path.resolve().name)
     content = storage.load(
         (path.resolve().parent if seed else path) / "checkpoint.pt", "checkpoint"
     )
     config, replay = content["config"], content["agent"]["replay"]
-    require(replay, f"that run learned from dataset={config['dataset']}, and has no replay")
+    require(
+        clips or not config["normalize"]["clip_rewards"],
+        "that run stored clipped rewards: set normalize.clip_rewards=true",
+    )
+    require(
+        not config["dataset"],
+        f"that run learned from dataset={config['dataset']}, and has no replay",
+    )
     require(
         content["interface"] == asdict(interface),
         f"that run was on {config['env']['id']}, whose observations or actions differ",

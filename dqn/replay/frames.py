@@ -77,12 +77,11 @@ class FrameRing(Frames):
         """Views of the parts in use, as arrays, so that saving neither copies nor pads them."""
         used = min(self._time, self._ring_rows) * len(self._envs)
         spare_used = self._ring_size + np.count_nonzero(self._spare_until)
-        stores = [store.cpu().numpy() for store in self.stores]
         return {
             **super().state_dict(),
             "ring_size": self._ring_size,
-            "ring": [store[:used] for store in stores],
-            "spare": [store[self._ring_size : spare_used] for store in stores],
+            "ring": [store[:used].cpu().numpy() for store in self.stores],
+            "spare": [store[self._ring_size : spare_used].cpu().numpy() for store in self.stores],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

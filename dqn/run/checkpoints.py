@@ -1,16 +1,18 @@
 """Saves all that a run needs in order to go on: by time, by steps, and when told to stop."""
 
 import contextlib
+import shutil
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
 from dqn import storage
 from dqn.agent import Agent
@@ -26,6 +28,13 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 SHARE_OF_TIME = 0.01  # A slow save is repeated less often.
 
 
+T = TypeVar("T")
+
+
+class _Signalled(BaseException):
+    pass
+
+
 class Checkpoints:
     def __init__(self, folder: Path, agent: Agent, envs: Envs | None, monitor: Monitor) -> None:
         self.folder, self.agent, self.envs, self.monitor = folder, agent, envs, monitor
@@ -36,7 +45,7 @@ class Checkpoints:
         self._earlier_handlers: dict[int, Any] = {}
 
     def save_if_due(self) -> None:
-        self.stop_if_asked()
+        self._stop_if_asked()
         if period := self.config.checkpoint_every:
             due = self.agent.steps // period > self._saved_steps // period
         else:
@@ -44,7 +53,21 @@ class Checkpoints:
         if due:
             self.save()
 
-    def stop_if_asked(self) -> None:
+    def interruptible(self, work: Callable[[Callable[[], None]], T]) -> T:
+        """Run `work`, which calls its argument often. A signal abandons it, to be redone whole."""
+
+        def look() -> None:
+            if self._signals:
+                raise _Signalled
+
+        while True:
+            try:
+                return work(look)
+            except _Signalled:
+                pass
+            self._stop_if_asked()
+
+    def _stop_if_asked(self) -> None:
         if not self._signals:
             return
         self.save()
@@ -69,8 +92,7 @@ class Checkpoints:
         path = self.folder / CHECKPOINT
         if self.monitor.diverged and self._saved_healthy:
             with write_errors(path):  # The others go on, and must not overwrite the last good one.
-                (self.folder / BEFORE_DIVERGENCE).unlink(missing_ok=True)
-                (self.folder / BEFORE_DIVERGENCE).hardlink_to(path)
+                shutil.copyfile(path, self.folder / BEFORE_DIVERGENCE)
         self.monitor.elapsed()
         content = {
             "config": asdict(self.config),
@@ -78,6 +100,7 @@ class Checkpoints:
             "agent": self.agent.state_dict(),
             "envs": self.envs and self.envs.save(),
             "monitor": self.monitor.state_dict(),
+            "torch_random": torch.get_rng_state(),
             "events": self.monitor.marks(),
         }
         storage.save(path, "checkpoint", content)
@@ -94,6 +117,7 @@ class Checkpoints:
             return 0
         observation = [tensor.numpy() for tensor in content["envs"]["observation"]]
         lost = ~np.array(self.envs.restore({**content["envs"], "observation": observation}))
+        torch.set_rng_state(content["torch_random"].clone())
         self.agent.begin_episodes(self.envs.observation, lost)
         self.monitor.episodes.running[:, lost] = 0
         return int(lost.sum())

@@ -19,7 +19,7 @@ from dqn.evaluation import Evaluator, Scores
 from dqn.networks.heads import Categorical
 from dqn.run.episodes import EpisodeStats
 from dqn.state import Stateful
-from dqn.streams import Streams
+from dqn.streams import Streams, own_global_random
 
 DASHBOARD = {
     "Performance": {
@@ -68,9 +68,9 @@ class Monitor(Stateful):
         folders = [seed_folder(self.folder, seed) for seed in self.config.seeds]
         keep = marks or [{} for _ in folders]
         self.logs = [EventLog(*pair) for pair in zip(folders, keep, strict=True)]
-        if marks is None:
-            for seed, log in zip(self.config.seeds, self.logs, strict=True):
-                log.describe({**asdict(self.config), "seed": seed}, DASHBOARD)
+        for seed, log in zip(self.config.seeds, self.logs, strict=True):
+            # On resuming too, since settings may have changed.
+            log.describe({**asdict(self.config), "seed": seed}, DASHBOARD)
         self.progress = Progress(self.config.steps, self.agent.steps, quiet)
         self._started = time.monotonic() - self.seconds
         self._rate_since = (self.agent.steps, self.seconds)
@@ -113,13 +113,18 @@ class Monitor(Stateful):
         steps = self.agent.steps
         if steps // self._eval_period > self.evaluated_at // self._eval_period:
             random = Streams(self.config.seeds, "evaluation", steps)
-            scores = self.evaluate(self.config.eval.curve_episodes, random, each_step)
+            scores = self._evaluate(self.config.eval.curve_episodes, random, each_step)
             self.evaluated_at = steps
             if self.config.dataset:
                 self._returns = scores.returns.mean(axis=1)
 
-    def evaluate(self, episodes: int, random: Streams, each_step: Callable[[], None]) -> Scores:
-        scores = self.evaluator(self.agent.q, episodes, random, each_step=each_step)
+    def evaluate_finally(self, each_step: Callable[[], None]) -> Scores:
+        random = Streams(self.config.seeds, "final_evaluation")
+        return self._evaluate(self.config.eval.episodes, random, each_step)
+
+    def _evaluate(self, episodes: int, random: Streams, each_step: Callable[[], None]) -> Scores:
+        with own_global_random(self.config.seed + self.agent.steps):
+            scores = self.evaluator(self.agent.q, episodes, random, each_step=each_step)
         self.write(
             {
                 "eval/return": scores.returns.mean(axis=1),

@@ -1,5 +1,6 @@
 """The end of a run: each seed's policy and result.json, and the summary in the terminal."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 from dqn.common import terminal
 from dqn.common.errors import UserError
 from dqn.common.events import FINAL_SCORE
-from dqn.common.runs import seed_folder, write_result
+from dqn.common.runs import seed_folder, write_errors, write_result
 from dqn.evaluation import Scores
-from dqn.policy import Policy, load, save_policy
+from dqn.policy import POLICY_FILE, Policy, load, save_policy
 from dqn.run.checkpoints import resume_command
 from dqn.run.monitor import Monitor
 
@@ -62,6 +63,9 @@ def save_results(monitor: Monitor, scores: Scores | None) -> Run:
                 "error": monitor.diverged[seed],
                 "eval_return_mean": None,
             }
+            with write_errors(folder), contextlib.suppress(FileNotFoundError):
+                # From before the run was extended: it is no longer this seed's final policy.
+                (folder / POLICY_FILE).replace(folder / "policy.before-divergence.pt")
         else:
             returns = scores.returns[index]
             result |= {

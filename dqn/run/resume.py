@@ -7,10 +7,10 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from dqn.common.cli import typed
-from dqn.common.errors import UserError
+from dqn.common.errors import UserError, require
 from dqn.common.runs import flatten, read_config
 from dqn.common.sweeps import OPERATIONAL
-from dqn.config import Config
+from dqn.config import Config, full_path
 
 # These alter neither the shape nor the meaning of anything stored.
 CHANGEABLE = (
@@ -19,9 +19,16 @@ CHANGEABLE = (
     *("log_every_steps", *OPERATIONAL),
 )
 
+# Config groups that set other keys, and leave no name of their own in config.yaml.
+GROUPS = ("budget", "experiment", "family", "without")
+
 
 def resumed_config(folder: Path, given: dict[str, Any]) -> Config:
     """`given` holds the settings named along with `resume`, under their dotted keys."""
+    for group in GROUPS:
+        require(group not in given, f"{group}= cannot apply on resuming: name the settings instead")
+    if given.get("dataset"):
+        given["dataset"] = full_path(given["dataset"])
     stored = typed(read_config(folder, "dqn"), Config)
     merged = OmegaConf.create(asdict(stored))
     for key, value in given.items():

@@ -17,7 +17,6 @@ from dqn.common.errors import UserError, require
 from dqn.config import Config
 from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory, env_factory
-from dqn.envs.restore import global_random_state, seed_global_random, set_global_random_state
 from dqn.envs.spaces import Interface
 from dqn.envs.workers import start_envs
 from dqn.evaluation import Evaluator, episode_cap
@@ -27,7 +26,7 @@ from dqn.run import hardware, results
 from dqn.run.checkpoints import CHECKPOINT, Checkpoints
 from dqn.run.monitor import Monitor
 from dqn.run.resume import fixed_change
-from dqn.streams import Streams
+from dqn.streams import Streams, own_global_random
 
 
 def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -> results.Run:
@@ -37,7 +36,7 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
     with contextlib.ExitStack() as stack:
         if resume:
             stack.enter_context(runs.hold(folder))
-        stack.enter_context(_own_global_random(config.seed))
+        stack.enter_context(own_global_random(config.seed))
 
         # All that can be refused is built before anything is written.
         make = env_factory(config.env)
@@ -73,14 +72,17 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
         if not quiet:
             print(_opening(agent, preset or "as the run began", device, folder), flush=True)
         monitor.open(marks, quiet)
+        if not config.dataset and config.learning_starts >= config.steps:
+            warnings.warn(
+                "steps is within learning_starts, so nothing will be learned", stacklevel=1
+            )
 
         with contextlib.closing(monitor.progress), _naming_the_step(agent):
             loop.train(agent, envs, monitor, checkpoints)
             checkpoints.save()  # so that `steps=` can extend the run
             scores = None
             if monitor.any_seed_alive:
-                random = Streams(config.seeds, "final_evaluation")
-                scores = monitor.evaluate(config.eval.episodes, random, checkpoints.stop_if_asked)
+                scores = checkpoints.interruptible(monitor.evaluate_finally)
         finished = results.save_results(monitor, scores)
         if config.eval.video and finished.scores:
             seed = min(finished.scores)
@@ -100,7 +102,10 @@ def _make_replay(interface: Interface, config: Config, device: torch.device) -> 
 
         return read_dataset(config, interface, device)
     size = ReplayBuffer.bytes_needed(interface, config.num_seeds, config.replay.capacity)
-    hardware.require_memory("the replay", size, device, "lower replay.capacity or num_seeds")
+    advice = "lower replay.capacity or num_seeds" + (
+        ", or use device=cpu" * (device.type == "cuda")
+    )
+    hardware.require_memory("the replay", size, device, advice)
     shape = (config.num_seeds, config.num_envs)
     return ReplayBuffer(
         interface, shape, config.replay.capacity, config.n_step, config.gamma, device
@@ -167,15 +172,3 @@ def _naming_the_step(agent: Agent) -> Iterator[None]:
     except Exception as error:
         error.add_note(f"At step {agent.steps:,}.")
         raise
-
-
-@contextlib.contextmanager
-def _own_global_random(seed: int) -> Iterator[None]:
-    """Seed the global generators for the run, and give the caller's back afterwards."""
-    callers = global_random_state()
-    seed_global_random(seed)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        set_global_random_state(callers)

@@ -35,7 +35,7 @@ def test_distributional_heads_recover_the_mean_and_the_spread(fit, head):
     with torch.no_grad():
         outputs = q.network(q.encoder([torch.zeros(1, 1, dtype=torch.int64)]))[0, 0].numpy()
     if isinstance(q.network.head, Categorical):
-        values = np.linspace(*q.network.head.support[0].tolist(), 51)
+        values = np.linspace(*q.network.head.support[0].tolist(), 51) * q.unit.size.item()
         mass = np.exp(outputs[0]) / np.exp(outputs[0]).sum()
     else:
         values, mass = outputs[0] * q.unit.size.item(), np.full(16, 1 / 16)

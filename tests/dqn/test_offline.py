@@ -93,7 +93,9 @@ def test_a_local_minari_dataset(tmp_path, monkeypatch):
 def test_offline_q_learning_finds_q_star_from_random_play_and_can_be_extended(fit):
     quick = {"gamma": 0.8, "n_step": 1, "eval.times": 1, "eval.episodes": 2}
     data = fit(Mdp, steps=40_000, num_envs=50, learning_starts=10**6, **quick).folder
-    run = fit(Mdp, dataset=data, steps=12_000, batch_size=256, num_seeds=2, **quick)
+    run = fit(
+        Mdp, dataset=data, steps=12_000, steps_per_update=8, batch_size=256, num_seeds=2, **quick
+    )
     assert run.results[0]["episodes"] == 0
     np.testing.assert_allclose(run.policy(1).q_values(np.arange(3)), Mdp.q_star(0.8), rtol=0.04)
     before = weights(run.folder)

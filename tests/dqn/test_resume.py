@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 import torch
 from helpers import BRIEF_ARGS, ENVIRON, command, curves, scalars, weights
 from torch import nn
+from toy_envs import GlobalNoise, Pays
 
 import dqn
 from dqn import UserError, storage
@@ -48,6 +50,7 @@ def dropout_torso(shape):
 CASES = {
     "cartpole": ("CartPole-v1", {"num_seeds": 2, "eval.times": 4}),
     "lunar lander": ("LunarLander-v3", {"num_envs": 2}),
+    "named function": ("toy_envs:Collector", {}),
     "masks": ("Taxi-v4", {"epsilon.decay_episodes": 2}),
     "wrapped ring": ("CartPole-v1", {"replay.capacity": 100, "env.kwargs.max_episode_steps": 9}),
     "frame stack": (
@@ -130,6 +133,42 @@ def test_a_changed_setting_is_applied_or_refused(crashed):
     dqn.fit("CartPole-v1", resume=folder, lr={"schedule": "constant", "start": 0.125}, quiet=True)
     assert scalars(folder)["schedule/learning_rate"][-1][1] == 0.125
     assert runs.read_config(folder, "dqn")["lr"]["start"] == 0.125
+
+
+def test_the_command_resumes_with_only_what_it_names(brief, tmp_path):
+    folder = brief("Blackjack-v1").folder
+    for extra in ("experiment=minatar_paper", "hydra.run.dir=other"):
+        assert command(f"resume={folder}", extra, cwd=tmp_path).returncode == 1
+    assert command(f"resume={folder}", "steps=1e3", "lr={end:1e-4}", cwd=tmp_path).returncode == 0
+    config = runs.read_config(folder, "dqn")
+    assert (config["steps"], config["lr"]["start"], config["lr"]["end"]) == (1000, None, 1e-4)
+
+
+def test_a_changed_environment_is_not_replaced_by_its_old_copy(brief):
+    folder = brief(partial(Pays, 1.0)).folder
+    with pytest.warns(UserWarning, match="could not be restored"):
+        dqn.fit(partial(Pays, 100.0), resume=folder, steps=1600, quiet=True)
+    replay = storage.load(folder / "checkpoint.pt", "checkpoint")["agent"]["replay"]
+    assert replay["outcomes"][0, 800:, 0].unique().tolist() == [100]
+
+
+def test_a_signal_during_an_evaluation_leaves_the_global_generator_as_it_was(
+    brief, tmp_path, monkeypatch
+):
+    settings = {"env.wrappers": [GlobalNoise], "eval.times": 2}
+    whole, step, calls = brief(**settings), GlobalNoise.reward, iter(range(10**6))
+
+    def reward(env, value):
+        if next(calls) == 410:  # The evaluation starts after 400 steps.
+            signal.raise_signal(signal.SIGTERM)
+        return step(env, value)
+
+    monkeypatch.setattr(GlobalNoise, "reward", reward)
+    with pytest.raises(SystemExit):
+        brief(**settings)
+    resumed = dqn.fit(resume=tmp_path / "run-1", quiet=True)
+    assert torch.equal(weights(resumed.folder), weights(whole.folder))
+    assert curves(resumed.folder) == curves(whole.folder)
 
 
 def contents(folder):

@@ -16,6 +16,7 @@ from dqn.envs.spaces import Actions
 
 QUICK = {
     "steps": 2400,
+    "steps_per_update": 8,
     "learning_starts": 200,
     "batch_size": 32,
     "eval.times": 1,
@@ -32,6 +33,7 @@ OBSERVATIONS = {
     "channels first": spaces.Box(0, 255, (3, 8, 9), np.uint8),
     "channels last": spaces.Box(0, 1, (10, 10, 4), bool),
     "no channels": spaces.Box(-np.inf, np.inf, (9, 9)),
+    "loose bounds": spaces.Box(-1e6, 1e6, (8, 8)),
     "nested": spaces.Dict(
         a=spaces.Tuple([spaces.Discrete(4), spaces.Box(0, 1, (2,))]),
         b=spaces.Dict(image=spaces.Box(0, 255, (8, 8, 1), np.uint8)),
@@ -44,6 +46,8 @@ def test_observations(fit, name):
     space = OBSERVATIONS[name]
     space.seed(2)
     cues = [space.sample(), space.sample()]
+    if name == "loose bounds":
+        cues = [np.sign(cue) for cue in cues]
     policy = fit(partial(Cue, space, cues), **QUICK).policy()
     assert [policy.act(cue) for cue in cues] == [0, 1]
     batch = concatenate(space, cues, create_empty_array(space, 2))
@@ -121,10 +125,12 @@ def test_an_array_changed_in_place_learns_as_copies_do(brief):
     assert torch.equal(weights(plain.folder), weights(reused.folder))
 
 
+@pytest.mark.parametrize("head", ["scalar", "categorical"])
 @pytest.mark.parametrize("factor", [1024.0, 1 / 1024])
-def test_units_do_not_matter(brief, factor):
+def test_units_do_not_matter(brief, factor, head):
     """Powers of two scale floats exactly, so the two runs must agree step for step."""
     wrapper = {"_target_": Units, "scale": factor, "reward_scale": factor}
+    brief = partial(brief, target_rule="munchausen", network={"head": head})
     plain, scaled = brief().policy(), brief(**{"env.wrappers": [wrapper]}).policy()
     obs = np.array([0.01, -0.2, 0.03, 0.4], np.float32)
     np.testing.assert_allclose(

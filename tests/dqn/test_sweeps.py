@@ -79,6 +79,13 @@ def test_a_failed_job_is_reported_and_spoils_no_other(tmp_path):
     assert "continuous" in (tmp_path / "sweep/env=Pendulum-v1/error.txt").read_text()
 
 
+def test_a_diverged_job_is_still_a_failure_when_the_sweep_runs_again(tmp_path):
+    for _ in range(2):
+        done = command("-m", "lr.start=1e30,1e31", "hydra.sweep.dir=.", *BRIEF_ARGS, cwd=tmp_path)
+        assert done.returncode == 1
+        assert "diverged" in (tmp_path / "lr.start=1e+30/error.txt").read_text()
+
+
 def test_a_sweep_that_is_refused_whole_leaves_no_folder(tmp_path):
     done = command("-m", "gamma=2,3", cwd=tmp_path)
     assert done.returncode == 1 and "gamma must be" in done.stderr

@@ -219,3 +219,30 @@ class Units(gym.Wrapper):
 
 gym.register("Endless-v0", Endless)
 gym.register("Trouble-v0", Trouble)
+
+
+class Rock:
+    weight = 3
+
+
+class Collector(Counter):
+    """Keeps an object, of a class that a new one lacks, from its third episode on."""
+
+    episodes, bag = 0, None
+
+    def reset(self, **kwargs):
+        self.episodes += 1
+        self.bag = Rock() if self.episodes >= 3 else None
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward + (self.episodes % 7 == 0) * (self.bag or Rock).weight, *rest
+
+
+class Pays(Endless):
+    def __init__(self, pay=1.0):
+        self.pay = pay
+
+    def step(self, action):
+        return 0, self.pay, self.np_random.random() < 0.1, False, {}
