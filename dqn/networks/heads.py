@@ -144,7 +144,7 @@ class Implicit(Quantile):
 
 
 def make_head(config: NetworkConfig, features: int, random: Streams) -> Head:
-    """`features` is the width that enters the last hidden layer."""
+    """`features` is the width at which IQN's fractions enter."""
     if config.head == "categorical":
         return Categorical(config, len(random))
     if config.head == "quantile":

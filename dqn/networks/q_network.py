@@ -28,7 +28,9 @@ class QNetwork(nn.Module):
         self.activation = silu if config.activation == "silu" else torch.relu
         self.torsos, features = _make_torsos(encoder, config, random)
         widths = [features, *config.hidden]
-        self.head = make_head(config, widths[-2:][0], random)
+        # IQN's fractions enter before the last hidden layer, but never multiply raw observations.
+        self.fractions_enter = max(len(config.hidden) - 1, 0 if self.torsos else 1)
+        self.head = make_head(config, widths[: self.fractions_enter + 1][-1], random)
         self.implicit = isinstance(self.head, Implicit)
         per_action = 1 if self.implicit else self.head.width or 1
         widths.append((actions + config.dueling) * per_action)
@@ -41,15 +43,17 @@ class QNetwork(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         """[seeds, batch, actions], with a last axis more for a distributional head."""
-        *hidden, output = self.layers
+        *_, output = self.layers
         if inputs.bfloat16:
             with torch.autocast(output.weight.device.type, torch.bfloat16):
                 x = self._features(inputs).bfloat16()
         else:
             x = self._features(inputs)
-        for layer in hidden:
-            if self.implicit and layer is hidden[-1]:
+        for depth, layer in enumerate(self.layers):
+            if self.implicit and depth == self.fractions_enter:
                 x = self.head.condition(x)  # type: ignore[operator]
+            if layer is output:
+                break
             x = layer.forward(x)
             if self.layer_norm:
                 x = torch.layer_norm(x, x.shape[-1:])
