@@ -8,8 +8,12 @@ from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
+from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory
+from dqn.envs.spaces import Interface
+from dqn.envs.vectorised import LEAST_EPISODES, OneEpisodeEach
 from dqn.envs.workers import start_envs
 from dqn.exploration import epsilon_greedy
 from dqn.networks.q_function import QFunction
@@ -37,6 +41,7 @@ class Evaluator:
     num_envs: int
     num_workers: int = 0
     clip_rewards: bool = False  # in `discounted` only, so that it compares with `predicted`
+    vector_spec: EnvSpec | None = None
 
     def __call__(
         self,
@@ -49,9 +54,7 @@ class Evaluator:
         """Each environment plays a fixed quota, as the first episodes to end are the short ones."""
         width = min(episodes, self.num_envs)
         count = len(self.seeds) * width
-        owners = np.repeat(self.seeds, width).tolist()
-        make = self.make if self.cap is None else partial(_with_cap, self.make, self.cap)
-        envs = start_envs(make, q.interface, random.new_seeds(width), owners, self.num_workers)
+        envs = self._start(q.interface, random, width, episodes)
         # Environment j of a seed plays that seed's episodes j, j + width, ...
         episode = np.tile(np.arange(width), len(self.seeds))
         totals = np.zeros((len(Scores._fields), len(self.seeds), episodes))
@@ -83,6 +86,15 @@ class Evaluator:
                     episode[fresh] += width
                     active = episode < episodes
         return Scores(*totals)
+
+    def _start(
+        self, interface: Interface, random: Streams, width: int, episodes: int
+    ) -> Envs | OneEpisodeEach:
+        if self.vector_spec and self.cap is None and width == episodes >= LEAST_EPISODES:
+            return OneEpisodeEach(self.vector_spec, random.new_seeds(), width)
+        owners = np.repeat(self.seeds, width).tolist()
+        make = self.make if self.cap is None else partial(_with_cap, self.make, self.cap)
+        return start_envs(make, interface, random.new_seeds(width), owners, self.num_workers)
 
 
 def episode_cap(env: gym.Env, wanted: int | None) -> int | None:

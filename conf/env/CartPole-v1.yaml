@@ -16,5 +16,6 @@ network:
 target_sync:
   period_updates: 25
 eval:
-  times: 5
-  num_envs: 50
+  times: 4
+  curve_episodes: 3
+  num_envs: 100

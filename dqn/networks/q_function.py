@@ -13,6 +13,8 @@ from dqn.networks.encoder import Encoder, RewardUnit
 from dqn.networks.q_network import QNetwork
 from dqn.streams import Streams
 
+LOWEST = np.finfo(np.float32).min
+
 
 class QFunction(nn.Module):
     def __init__(
@@ -46,7 +48,7 @@ class QFunction(nn.Module):
                 .numpy()
             )
         # fmax drops NaN: a seed that has diverged must still choose legal actions.
-        q = np.fmax(q, np.finfo(np.float32).min)
+        q = np.fmax(q, LOWEST)
         return np.where(arrays[-1], q, -np.inf) if self.interface.mask_source else q
 
     def in_env_units(self, q: np.ndarray) -> np.ndarray:

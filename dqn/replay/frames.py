@@ -17,6 +17,11 @@ class Frames(Stateful):
     def __init__(self, stores: list[Tensor], depth: int) -> None:
         self.stores, self.depth = stores, depth
 
+    @property
+    def bytes_each(self) -> int:
+        """Of one observation."""
+        return self.depth * sum(store[0].nbytes for store in self.stores)
+
     def read(self, numbers: Tensor) -> list[Tensor]:
         """The observations made of the frames `numbers`, [seeds, batch, depth]."""
         observation = []

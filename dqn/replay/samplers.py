@@ -1,5 +1,7 @@
 """Samplers: which stored steps an update learns from."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,21 +11,44 @@ from dqn.replay.sum_tree import SumTree
 from dqn.state import Stateful
 from dqn.streams import Streams
 
+# A batch is then at most 7 updates older than the newest step in the replay.
+MOST_AHEAD = 8
+BYTES_AHEAD = 250_000  # for one seed
+
 
 class Uniform(Stateful):
-    STATE: tuple[str, ...] = ("random",)
+    STATE: tuple[str, ...] = ("random", "_drawn", "_used")
 
     def __init__(self, steps: Transitions, config: Config) -> None:
         self.steps, self.config = steps, config
         self.device = steps.links.device
         self.random = Streams(config.seeds, "replay")
+        # A small batch costs mostly calls, so several are drawn at once and used in turn.
+        self._ahead = max(
+            1, min(MOST_AHEAD, BYTES_AHEAD // (config.batch_size * steps.frames.bytes_each))
+        )
+        self._drawn: list[Tensor] = []
+        self._used = 0
 
     def added(self, place: slice) -> None:
         """Called with the places of new steps."""
 
     def sample(self, progress: float) -> Batch:
         """`progress` runs from 0 to 1 over the run."""
-        return self.steps.batch(self.any_steps(self.config.batch_size))
+        size = self.config.batch_size
+        if not self._drawn or self._used + size > self._drawn[0].shape[1]:
+            batch = self.steps.batch(self.any_steps(self._ahead * size))
+            self._drawn = [batch.action, batch.reward, batch.discount]
+            self._drawn += [*batch.observation, *batch.next_observation]
+            self._used = 0
+        action, reward, discount, *both = (x.narrow(1, self._used, size) for x in self._drawn)
+        self._used += size
+        half = len(both) // 2
+        return Batch(both[:half], action, reward, discount, both[half:])
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._drawn = [tensor.to(self.device, copy=True) for tensor in self._drawn]
 
     def any_steps(self, count: int) -> Tensor:
         index = torch.from_numpy(self.random.integers(self.steps.size, count))

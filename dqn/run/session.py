@@ -18,6 +18,7 @@ from dqn.config import Config
 from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory, env_factory
 from dqn.envs.spaces import Interface
+from dqn.envs.vectorised import vector_spec
 from dqn.envs.workers import start_envs
 from dqn.evaluation import Evaluator, episode_cap
 from dqn.networks.q_function import QFunction
@@ -58,6 +59,7 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
         evaluator = Evaluator(
             *(make, config.seeds, config.gamma, cap, config.eval.num_envs, config.num_workers),
             clip_rewards=config.normalize.clip_rewards,
+            vector_spec=vector_spec(config.env),
         )
         monitor = Monitor(agent, evaluator, folder)
         checkpoints = Checkpoints(folder, agent, envs, monitor)

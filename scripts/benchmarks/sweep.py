@@ -1,4 +1,4 @@
-"""A sweep of eight jobs with the joblib launcher, beside the basic one."""
+"""A sweep of eight two-seed jobs with the joblib launcher, beside the basic one."""
 
 import statistics
 import sys
@@ -8,7 +8,15 @@ from pathlib import Path
 from benchmarks.cartpole import timed
 
 ROUNDS = 3
-SWEEP = (sys.executable, "-m", "dqn.train", "-m", "env=CartPole-v1", "seed=range(8)")
+SWEEP = (
+    sys.executable,
+    "-m",
+    "dqn.train",
+    "-m",
+    "env=CartPole-v1",
+    "num_seeds=2",
+    "seed=range(0,16,2)",
+)
 
 
 def sweep(launcher: str) -> tuple[float, list[bytes]]:

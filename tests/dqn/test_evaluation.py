@@ -4,6 +4,8 @@ from helpers import make_agent
 from toy_envs import Endless
 
 import dqn
+from dqn.envs.config import EnvConfig
+from dqn.envs.vectorised import vector_spec
 from dqn.evaluation import Evaluator
 from dqn.streams import Streams
 
@@ -41,3 +43,15 @@ def test_an_episode_without_end_is_cut_at_a_cap_and_the_summary_says_so(tmp_path
     assert run.scores == {0: 10_000}
     assert run.results[0]["eval_episodes_capped"] == 2
     assert "2 episodes did not end, and were cut at the cap of 10,000" in capsys.readouterr().out
+
+
+def test_gymnasiums_vectorised_cartpole_scores_as_the_plain_one_does(brief):
+    plain, vectorised = (
+        brief(num_seeds=2, **{"eval.episodes": 400, "eval.num_envs": width}).results
+        for width in (40, 400)
+    )
+    for ours, theirs in zip(vectorised, plain, strict=True):
+        assert ours["eval_return_mean"] != theirs["eval_return_mean"]  # other start states
+        error = theirs["eval_return_std"] * (2 / 400) ** 0.5
+        assert abs(ours["eval_return_mean"] - theirs["eval_return_mean"]) < 3.5 * error
+    assert vector_spec(EnvConfig("CartPole-v1", wrappers=["FlattenObservation"])) is None
