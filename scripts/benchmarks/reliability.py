@@ -1,4 +1,4 @@
-"""How many seeds solve CartPole-v1: with the preset, in other units, and with each named agent."""
+"""How many seeds solve CartPole-v1: with the preset, and without it in other units."""
 
 import tempfile
 from functools import partial
@@ -9,7 +9,6 @@ import numpy as np
 
 import dqn
 
-AGENTS = "vanilla double dueling prioritized noisy c51 qr iqn munchausen rainbow"
 THRESHOLD = 475
 
 
@@ -40,5 +39,3 @@ def main() -> None:
         count(
             f"no preset, rewards x {factor}", partial(scaled_rewards, factor), unit=factor, **once
         )
-    for agent in AGENTS.split():
-        count(f"agent={agent}", "CartPole-v1", agent=agent, **once)
