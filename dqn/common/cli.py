@@ -123,7 +123,7 @@ def preset_of(hydra_config: Any) -> str:
     choices = hydra_config.runtime.choices
     found = [
         f"{group}/{choices[group]}.yaml"
-        for group in ("family", "env")
+        for group in ("family", "env", "budget")
         if has_preset(group, choices.get(group), hydra_config)
     ]
     return " and ".join(found) or "none for this environment, so the defaults apply"

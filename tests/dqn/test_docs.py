@@ -1,5 +1,6 @@
 """The commands and Python examples of the README and the docs, run as typed."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -10,33 +11,26 @@ from helpers import ENVIRON, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages take minutes, or have a test of their own.
-ELSEWHERE = {
-    "benchmarks.md",
-    "extending.md",
-    "from-mc-to-dqn.md",
-    "report.md",
-    "tabular.md",
-    "policies.md",
-}
-SLOW = ("scripts/", "tensorboard", "experiment=ablation", "runs/ablation")
+ELSEWHERE = {"benchmarks.md", "extending.md", "from-mc-to-dqn.md", "report.md"}
+SLOW = ("scripts/", "tensorboard", "runs/ablation", "tabular.figures")
+PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.name not in ELSEWHERE], ids=lambda p: p.name
+    "page", [page for page in PAGES if page.name not in ELSEWHERE], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path):
     commands = []
-    for language, text in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+    for language, text in re.findall(r"```(sh|bash|python)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
-            commands.append(["-c", text])
+            commands.append(shlex.join(["python", "-c", text]))
         else:
-            quick = [line for line in text.splitlines() if not any(word in line for word in SLOW)]
-            commands += [shlex.split(line, comments=True)[1:] for line in quick]
+            commands += [line for line in text.splitlines() if not any(w in line for w in SLOW)]
     assert commands
-    for arguments in commands:
-        line = [sys.executable, *arguments]
-        done = subprocess.run(line, cwd=tmp_path, env=ENVIRON, capture_output=True, text=True)
-        assert done.returncode == 0, (arguments, done.stderr)
+    for line in commands:
+        options = {"cwd": tmp_path, "env": {**ENVIRON, "PATH": PATH}, "text": True}
+        done = subprocess.run(line, shell=True, capture_output=True, **options)
+        assert done.returncode == 0, (line, done.stderr)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
