@@ -4,6 +4,7 @@ import copy
 
 from dqn.config import TargetSyncConfig
 from dqn.networks.flat import FlatWeights
+from dqn.networks.heads import Categorical
 from dqn.networks.q_network import QNetwork
 from dqn.state import Stateful
 
@@ -15,12 +16,8 @@ class TargetNetwork(Stateful):
         self.config, self._online, self._online_weights = config, online, weights
         self.network = online  # the ablation: targets move with every update
         if config.enabled:
-            # The head stays shared where it has no weights, so both use one categorical support.
-            shared = (
-                {}
-                if any(True for _ in online.head.parameters())
-                else {id(online.head): online.head}
-            )
+            # A categorical head is only its support, on which both networks must agree.
+            shared = {id(online.head): online.head} if isinstance(online.head, Categorical) else {}
             self.network = copy.deepcopy(online, shared)
             self._weights = FlatWeights(self.network, len(weights.values))
 
