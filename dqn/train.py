@@ -45,9 +45,10 @@ def job(composed: DictConfig) -> float:
         session.run(config, folder, preset, quiet=side_by_side)
     except results.Diverged:
         return _score(folder)
+    score = _score(folder)
     if side_by_side:
-        print(f"{folder.name}: finished, with a score of {_score(folder):.5g}", flush=True)
-    return _score(folder)
+        print(f"{folder.name}: finished, with a score of {score:.5g}", flush=True)
+    return score
 
 
 def _score(folder: Path) -> float:
@@ -56,6 +57,7 @@ def _score(folder: Path) -> float:
     if errors := [result["error"] for result in results if result["status"] == "diverged"]:
         require(sweeps.uses_plugin("sweeper", "optuna"), "; ".join(sorted(errors)))
         return DIVERGED_SCORE
+    # Not the report's `iqm`: importing SciPy would slow every run's end.
     scores, quarter = sorted(result["eval_return_mean"] for result in results), len(results) // 4
     return statistics.fmean(scores[quarter : len(scores) - quarter])
 

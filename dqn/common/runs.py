@@ -145,6 +145,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """The keys on which two flat configs differ, in order."""
+    return sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
+
+
 def _provenance() -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for module, package in _RECORDED_PACKAGES.items():

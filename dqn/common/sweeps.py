@@ -106,8 +106,8 @@ def _fixed(config: Any) -> dict[str, Any]:
 
 
 def _require_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    for key in sorted((before.keys() | now.keys()) - set(OPERATIONAL)):
-        if before.get(key) != now.get(key):
+    for key in runs.changed_keys(before, now):
+        if key not in OPERATIONAL:
             raise Occupied(
                 f"{folder} holds other settings ({key} was {before.get(key, 'not given')}, "
                 f"and is now {now.get(key, 'not given')}): choose another folder"

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from dqn.common.cli import typed
 from dqn.common.errors import UserError, require
-from dqn.common.runs import flatten, read_config
+from dqn.common.runs import changed_keys, flatten, read_config
 from dqn.common.sweeps import OPERATIONAL
 from dqn.config import Config, full_path
 
@@ -46,8 +46,7 @@ def resumed_config(folder: Path, given: dict[str, Any]) -> Config:
 def fixed_change(before: dict[str, Any], after: dict[str, Any]) -> str | None:
     """Words the first difference between two configs that a resume cannot apply."""
     before, after = flatten(before), flatten(after)
-    for key in sorted(before.keys() | after.keys()):
-        changeable = key in CHANGEABLE or key.partition(".")[0] in CHANGEABLE
-        if not changeable and before.get(key) != after.get(key):
+    for key in changed_keys(before, after):
+        if key not in CHANGEABLE and key.partition(".")[0] not in CHANGEABLE:
             return f"{key} was {before.get(key)}, not {after.get(key)}"
     return None
