@@ -1,8 +1,12 @@
 """The agent: it acts, remembers and learns, for all seeds at once."""
 
+from functools import partial
+
 import numpy as np
 import torch
+from torch import Tensor
 
+from dqn.capture import Captured
 from dqn.common.errors import require
 from dqn.config import Config
 from dqn.envs.batch import Step
@@ -11,7 +15,7 @@ from dqn.exploration import make_rule
 from dqn.learner import Learner, Update
 from dqn.networks.q_function import QFunction
 from dqn.replay.buffer import ReplayBuffer, Transitions
-from dqn.replay.samplers import Prioritized, make_sampler
+from dqn.replay.samplers import Prioritized, Uniform, make_sampler
 from dqn.schedules import Schedule
 from dqn.state import Stateful
 from dqn.streams import Streams
@@ -26,8 +30,14 @@ class Agent(Stateful):
         self.q, self.replay, self.config = q, replay, config
         self.shape = (config.num_seeds, config.num_envs)
         self.lr = config.lr.resolved(has_images=bool(q.encoder.image_shapes))
+        q.run_on(replay.device, config.resolved_capture)
         self.learner = Learner(q, config)
         self.sampler = make_sampler(replay, config)
+        update = partial(_sample_and_update, self.sampler, self.learner)
+        self._update = Captured(update, replay.device, config.resolved_capture)
+        adapt = partial(_adapt_units, q, replay, config.normalize.rewards)
+        self._adapt = Captured(adapt, replay.device, config.capture)
+        self._stores = replay.frames.stores
         self.explore = make_rule(config.exploration, self.shape)
         self.random = Streams(config.seeds, "exploration")
         self.steps = 0  # for each seed
@@ -55,14 +65,14 @@ class Agent(Stateful):
             if self.q.interface.mask_source:
                 q[~observation[-1].reshape(q.shape)] = -np.inf
         actions = self.explore(q, self.epsilon(), self.random).ravel()
-        rows = q.reshape(len(actions), -1)
-        taken = rows[np.arange(len(actions)), actions]
         if self.q.interface.mask_source:
-            require(taken.min() > -np.inf, "exploration.rule chose a masked action")
+            is_legal = _of_each(observation[-1], actions).all()
+            require(is_legal, "exploration.rule chose a masked action")
         if self.config.cut_at_exploration:
             # Past an exploratory action, rewards tell of the behaviour and not of the greedy
             # policy (Watkins 1989). Before any learning, every action is exploratory.
-            self._joins = (taken == rows.max(axis=1)) & (self.learner.updates > 0)
+            is_greedy = _of_each(q, actions) == np.maximum.reduce(q, -1).ravel()
+            self._joins = is_greedy & (self.learner.updates > 0)
         return actions
 
     def begin_episodes(self, observation: Observations, which: np.ndarray) -> None:
@@ -75,33 +85,51 @@ class Agent(Stateful):
         if self.config.normalize.clip_rewards:
             step = step._replace(reward=step.reward.clip(-1, 1))
         self.sampler.added(self.replay.add(actions, step, self._joins))
-        ended = (step.terminated | step.truncated).reshape(self.shape)
-        self.episodes += ended.sum(axis=1)
+        for row in step.ended:
+            self.episodes[row // self.config.num_envs] += 1
         if hasattr(self.explore, "episodes_ended"):
-            self.explore.episodes_ended(ended)
+            self.explore.episodes_ended((step.terminated | step.truncated).reshape(self.shape))
 
     def updates_due(self) -> int:
         warm_up = 0 if self.config.dataset else self.config.learning_starts
         return int((self.steps - warm_up) / self.config.steps_per_update) - self.learner.updates
 
     def learn(self) -> None:
+        if self._stores is not self.replay.frames.stores:  # They have grown, and so moved.
+            self._stores = self.replay.frames.stores
+            self._update.forget()
+            self._adapt.forget()
         if self.learner.updates % ADAPT_EVERY_UPDATES == 0:
-            self._adapt_units()
-        batch = self.sampler.sample(self.steps / self.config.steps)
-        update = self.last_update = self.learner.update(batch, self.learning_rates())
-        if isinstance(self.sampler, Prioritized):
-            priority = self.learner.head.priority(update.loss, self.learner.td_error(update))
-            self.sampler.reprioritize(priority)
-
-    @torch.no_grad()
-    def _adapt_units(self) -> None:
-        index = self.sampler.any_steps(ADAPT_SAMPLE)
-        if self.q.encoder.adapts:
-            self.q.encoder.adapt(self.replay.batch(index).observation)
-        before = self.q.unit.size.clone()
-        self.q.unit.adapt(self.replay.rewards(index), self.config.normalize.rewards)
-        self.learner.head.change_unit(before / self.q.unit.size)
+            self._adapt(self.sampler.any_steps(ADAPT_SAMPLE))
+        self.learner.before_update()
+        drawn = self.sampler.draw(self.steps / self.config.steps)
+        # A dead unit's moments decay into subnormal numbers, which CPUs compute slowly.
+        torch.set_flush_denormal(True)
+        try:
+            self.last_update = self._update(np.array(self.learning_rates(), np.float32), *drawn)
+        finally:
+            torch.set_flush_denormal(False)
+        self.learner.after_update()
 
     def _scheduled(self, schedule: Schedule) -> list[float]:
         counts = [0] if schedule.decay_episodes is None else self.episodes.tolist()
         return [schedule(self.steps, episodes, self.config.steps) for episodes in counts]
+
+
+def _of_each(values: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    return values.reshape(len(actions), -1)[np.arange(len(actions)), actions]
+
+
+def _sample_and_update(sampler: Uniform, learner: Learner, rates: Tensor, *drawn: Tensor) -> Update:
+    update = learner.update(sampler.batch(*drawn), rates)
+    if isinstance(sampler, Prioritized):
+        sampler.reprioritize(learner.head.priority(update.loss, learner.td_error(update)))
+    return update
+
+
+def _adapt_units(q: QFunction, replay: Transitions, rescale_rewards: bool, index: Tensor) -> None:
+    if q.encoder.adapts:
+        q.encoder.adapt(replay.batch(index).observation)
+    before = q.unit.size.clone()
+    q.unit.adapt(replay.rewards(index), rescale_rewards)
+    q.network.head.change_unit(before / q.unit.size)

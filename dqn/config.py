@@ -6,6 +6,7 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
+from dqn.common import names
 from dqn.common.errors import require, require_choice, require_range
 from dqn.envs.config import EnvConfig
 from dqn.schedules import Schedule
@@ -28,6 +29,7 @@ class LearningRate(Schedule):
 class NetworkConfig:
     torso: str = "auto"  # minatar, nature, impala, none, or your own as module:Class
     torso_kwargs: dict[str, Any] = field(default_factory=dict)
+    background: str | None = None  # mean takes each pixel's running mean off the images
     hidden: list[int] = field(default_factory=lambda: [64, 64])
     activation: str = "silu"  # or relu
     layer_norm: bool = True
@@ -37,6 +39,10 @@ class NetworkConfig:
     value_min: float | None = None  # categorical head; by default the support fits the rewards
     value_max: float | None = None
     quantiles: int = 32  # quantile and implicit heads
+
+    @property
+    def has_known_torso(self) -> bool:
+        return not names.is_outside(self.torso)
 
 
 @dataclass
@@ -126,6 +132,7 @@ class Config:
     checkpoint_every_seconds: float = 60.0
     log_every_steps: int | None = None  # by default a hundredth of the run, at most 10,000
     device: str = "auto"
+    capture: bool | None = None  # repeat recorded operators; by default on the CPU, with our parts
     mixed_precision: bool = False  # updates in bfloat16, where the hardware has it
     threads: int | None = None  # by default 1 for a small network and every core for a large one
     num_workers: int = 0  # processes that step the environments
@@ -133,6 +140,12 @@ class Config:
     @property
     def seeds(self) -> list[int]:
         return list(range(self.seed, self.seed + self.num_seeds))
+
+    @property
+    def resolved_capture(self) -> bool | None:
+        """A part from outside may keep state in Python, which no recording would follow."""
+        parts = (self.network.torso, self.loss, self.target_rule)
+        return False if self.capture is None and any(map(names.is_outside, parts)) else self.capture
 
     def __post_init__(self) -> None:
         self.dataset = self.dataset and full_path(self.dataset)
@@ -165,6 +178,8 @@ class Config:
         self.lr.validate("lr")
         require_choice("network.head", self.network.head, HEADS)
         require_choice("network.activation", self.network.activation, ("relu", "silu"))
+        if self.network.background is not None:
+            require_choice("network.background", self.network.background, ("mean",))
         require_choice("replay.sampler", self.replay.sampler, ("uniform", "prioritized"))
         require_choice("target_sync.mode", self.target_sync.mode, ("periodic", "polyak"))
         require_choice("optimizer.name", self.optimizer.name, ("adam", "rmsprop"))

@@ -13,6 +13,7 @@ import numpy as np
 from dqn.common import names
 from dqn.common.errors import UserError, require, require_range
 from dqn.config import ExplorationConfig
+from dqn.networks.q_function import LOWEST
 from dqn.state import Stateful
 from dqn.streams import Streams
 
@@ -63,8 +64,9 @@ class ExtendedEpsilonGreedy(Stateful):
 
 def _choose(q: np.ndarray, explore: np.ndarray, random: Streams) -> np.ndarray:
     """A uniform draw among the legal actions where `explore`, and among the maxima elsewhere."""
-    candidates = np.where(explore[..., None], q > -np.inf, q == q.max(axis=-1, keepdims=True))
-    return (candidates + random.uniform(*q.shape[1:])).argmax(axis=-1)
+    least = np.maximum.reduce(q, -1)
+    least[explore] = LOWEST
+    return ((q >= least[..., None]) + random.uniform(*q.shape[1:])).argmax(-1)
 
 
 RULES = {

@@ -1,6 +1,5 @@
 """The gradient step, for every agent. Its shapes are static, and it never waits for the host."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -48,9 +47,12 @@ class Learner(Stateful):
         self.noise = Streams(config.seeds, "noise")
         self.updates = 0
 
-    def update(self, batch: Batch, rates: Sequence[float]) -> Update:
+    def before_update(self) -> None:
         self.online.set_noise(self.noise)
         self.target.network.set_noise(self.noise)
+
+    def update(self, batch: Batch, rates: Tensor) -> Update:
+        """Tensor operations only: this is captured, so its Python seldom runs (`dqn.capture`)."""
         with torch.no_grad():
             state = self.q.encoder.forward(batch.observation, self.bfloat16)
             target = self._bellman_target(batch, state)
@@ -65,10 +67,11 @@ class Learner(Stateful):
             total = total * batch.weight
         # Summing over seeds gives each its own gradient, since they share no weights.
         gradient_norm = self.optimizer.step(total.sum() / total.shape[1], rates)
+        return Update(loss.detach(), chosen.detach(), target, gradient_norm)
 
+    def after_update(self) -> None:
         self.updates += 1
         self.target.after_update(self.updates)
-        return Update(loss.detach(), chosen.detach(), target, gradient_norm)
 
     def td_error(self, update: Update) -> Tensor:
         return self.head.q_values(update.target) - self.head.q_values(update.chosen)

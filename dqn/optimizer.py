@@ -4,8 +4,6 @@ Making any `torch.optim` optimiser imports the compiler stack, which takes longe
 CartPole does.
 """
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -26,7 +24,7 @@ class Optimizer(Stateful):
         self.count = weights.values.new_zeros(())
         self._rule = self._adam if config.name == "adam" else self._rmsprop
 
-    def step(self, loss: Tensor, rates: Sequence[float]) -> Tensor:
+    def step(self, loss: Tensor, rates: Tensor) -> Tensor:
         """Descend on `loss` with one rate, or one for each seed. Returns each gradient's norm."""
         gradients = torch.autograd.grad(loss, self.weights.parameters, materialize_grads=True)
         torch._foreach_copy_(self._gradient_views, gradients)
@@ -35,17 +33,14 @@ class Optimizer(Stateful):
             self.gradient.div_((norm / self.config.max_grad_norm).clamp_(min=1.0))
         self.count.add_(1)
         tensors = (self.weights.values, self.gradient, self.mean, self.mean_square)
-        # A dead unit's moments decay into subnormal numbers, which CPUs compute slowly.
-        torch.set_flush_denormal(True)
         if len(rates) == 1:
             self._rule(rates[0], *tensors)
         else:
             for rate, *rows in zip(rates, *tensors, strict=True):
                 self._rule(rate, *rows)
-        torch.set_flush_denormal(False)
         return norm
 
-    def _adam(self, rate: float, *tensors: Tensor) -> None:
+    def _adam(self, rate: Tensor, *tensors: Tensor) -> None:
         """Kingma and Ba 2015, through the kernel behind `torch.optim.Adam(fused=True)`."""
         weights, gradient, mean, mean_square = ([tensor] for tensor in tensors)
         torch._fused_adam_(
@@ -59,10 +54,10 @@ class Optimizer(Stateful):
             maximize=False,
         )
 
-    def _rmsprop(self, rate: float, *tensors: Tensor) -> None:
+    def _rmsprop(self, rate: Tensor, *tensors: Tensor) -> None:
         """Centred, with a decay of 0.95, as the DQN and MinAtar papers train."""
         weights, gradient, mean, mean_square = tensors
         mean.lerp_(gradient, 0.05)
         mean_square.mul_(0.95).addcmul_(gradient, gradient, value=0.05)
         deviation = mean_square.addcmul(mean, mean, value=-1).clamp_(min=0).sqrt_()
-        weights.addcdiv_(gradient, deviation.add_(self.config.eps), value=-rate)
+        weights.sub_(rate * gradient / deviation.add_(self.config.eps))

@@ -19,7 +19,6 @@ from dqn.config import NetworkConfig
 from dqn.envs.spaces import MASK_KEY, Interface, Observations
 from dqn.networks.layers import Dense
 from dqn.networks.q_function import QFunction
-from dqn.networks.torsos import TORSOS
 
 POLICY_FILE = "policy.pt"
 
@@ -52,7 +51,7 @@ class Policy:
         rows = len(arrays[0])
         if self.interface.mask_source:
             arrays.append(np.ones((rows, self.interface.actions.count), bool))
-        q = self.q.in_env_units(self.q.on_host(arrays))[0]
+        q = self.q.in_env_units(self.q.on_host(arrays, once=is_batch))[0]
         if mask is None and self.interface.mask_source == "observation":
             mask = [each[MASK_KEY] for each in obs] if isinstance(obs, list) else obs.get(MASK_KEY)
         if mask is not None:
@@ -147,16 +146,15 @@ def load(path: str | os.PathLike, torso: Torso | None = None) -> Policy:
     content = storage.load(file, "policy")
     try:
         network = NetworkConfig(**content["network"])
-        is_ours = network.torso in ("auto", "none", *TORSOS)
         if torso is not None:
             require(
-                not is_ours or torso == network.torso,
+                not network.has_known_torso or torso == network.torso,
                 f"{file} has no torso of its own: leave out torso=",
             )
             network.torso = torso if isinstance(torso, str) else names.name_of(torso)
         else:
             require(
-                is_ours,
+                network.has_known_torso,
                 f"{file} has a torso of its own, {network.torso}: "
                 "pass it, as dqn.load(path, torso=TheClass) or torso=module:name to a command",
             )

@@ -10,7 +10,7 @@ import torch
 from dqn.common.errors import UserError, require
 from dqn.common.runs import atomic_write, require_format
 
-FORMATS = {"policy": 1, "checkpoint": 1}
+FORMATS = {"policy": 2, "checkpoint": 2}
 
 
 def save(path: Path, kind: str, content: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ num_envs: 16
 steps_per_update: 8
 learning_starts: 10_000
 batch_size: 32
-n_step: 5
+n_step: 8
 cut_at_exploration: false
 mixed_precision: true
 lr:
@@ -22,6 +22,7 @@ lr:
 epsilon:
   decay_fraction: 0.02
 network:
+  background: mean
   hidden: [512]
   activation: relu
   dueling: true

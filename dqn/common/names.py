@@ -38,3 +38,8 @@ def resolve(key: str, name: str, built_in: Mapping[str, Any] | None = None) -> A
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"{key}: cannot import '{name}': {error}") from error
+
+
+def is_outside(name: str) -> bool:
+    """Whether `name` stands for something that is not one of our own choices."""
+    return not name.isidentifier()

@@ -20,7 +20,10 @@ from dqn.common.errors import UserError
 SWEEP_FILE = "multirun.yaml"  # Hydra's record of the command
 ERROR_FILE = "error.txt"
 # Where and how a job runs, which may differ from one attempt to the next.
-OPERATIONAL = ("device", "threads", "num_workers", "checkpoint_every", "checkpoint_every_seconds")
+OPERATIONAL = (
+    *("device", "capture", "threads", "num_workers"),
+    *("checkpoint_every", "checkpoint_every_seconds"),
+)
 
 
 def in_sweep() -> bool:

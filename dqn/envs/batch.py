@@ -21,6 +21,11 @@ class Step(NamedTuple):
     truncated: np.ndarray  # never together with `terminated`
     final_observation: Observations  # the episode's last, in the rows that were truncated
 
+    @property
+    def ended(self) -> list[int]:
+        """The rows whose episodes have ended."""
+        return (self.terminated | self.truncated).nonzero()[0].tolist()
+
 
 class Envs(Protocol):
     """Environments in this process (`EnvBatch`) or in others (`WorkerPool`)."""

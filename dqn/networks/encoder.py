@@ -1,4 +1,4 @@
-"""From observations as the environment gives them to inputs of a handy size, whatever the units."""
+"""From observations as the environment gives them to the network's inputs."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.envs.spaces import Interface, Leaf
-
-CLIP = 10.0  # standard deviations
+from dqn.networks.units import Background, Standardizer
 
 
 class Inputs(NamedTuple):
@@ -22,14 +21,16 @@ class Inputs(NamedTuple):
 class Encoder(nn.Module):
     """Has no weights to learn, so the online and the target network share one."""
 
-    def __init__(self, interface: Interface, num_seeds: int, standardize: bool) -> None:
+    def __init__(
+        self, interface: Interface, num_seeds: int, standardize: bool, background: bool
+    ) -> None:
         super().__init__()
         self.has_mask = interface.mask_source is not None
-        self.parts = [_part(leaf, num_seeds, standardize) for leaf in interface.leaves]
+        self.parts = [_part(leaf, num_seeds, standardize, background) for leaf in interface.leaves]
         self._parts = nn.ModuleList(self.parts)
         self.image_shapes = [part.shape for part in self.parts if isinstance(part, Image)]
         self.vector_size = sum(part.size for part in self.parts if not isinstance(part, Image))
-        self.adapts = any(isinstance(module, Standardizer) for module in self.modules())
+        self.adapts = any(isinstance(x, Standardizer | Background) for x in self.modules())
 
     def forward(self, observation: Sequence[Tensor], bfloat16: bool = False) -> Inputs:
         vectors: list[Tensor] = []
@@ -46,39 +47,8 @@ class Encoder(nn.Module):
         for part, x in zip(self.parts, observation, strict=False):
             if not isinstance(part, OneHot) and part.standardizer is not None:
                 part.standardizer.adapt(x)
-
-
-class Standardizer(nn.Module):
-    """(x - mean) / deviation, from the running moments of each seed's own data."""
-
-    count: Tensor
-    moments: Tensor
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, num_seeds: int, size: int, dtype: str) -> None:
-        super().__init__()
-        # Small changes of a large number survive only if the mean is taken off before rounding.
-        exact = torch.float64 if dtype in ("float64", "int32", "int64") else torch.float32
-        self.register_buffer("count", torch.zeros(num_seeds, 1, 1, dtype=torch.float64))
-        self.register_buffer("moments", torch.zeros(num_seeds, 2, size, dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(num_seeds, 1, size, dtype=exact))
-        self.register_buffer("scale", torch.ones(num_seeds, 1, size, dtype=exact))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * self.scale).clamp_(-CLIP, CLIP).float()
-
-    def adapt(self, x: Tensor) -> None:
-        """Merge in one more batch, with the same weight as each earlier one."""
-        mean, variance = self.moments.split(1, dim=1)
-        x = x.reshape(len(x), -1, mean.shape[-1]).double()
-        batch_variance, batch_mean = torch.var_mean(x, dim=1, correction=0, keepdim=True)
-        weight = 1 / self.count.add_(1)
-        variance.lerp_(batch_variance + (1 - weight) * (batch_mean - mean).square(), weight)
-        mean.lerp_(batch_mean, weight)
-        self.mean.copy_(mean)
-        # A fixed epsilon would be a unit. This one only keeps a constant feature at 0.
-        self.scale.copy_(1 / (variance.sqrt() + 1e-12 * mean.abs() + 1e-30))
+            if isinstance(part, Image) and part.background is not None:
+                part.background.adapt(part.pixels(x[:, : Background.SAMPLE], torch.float32))
 
 
 class Vector(nn.Module):
@@ -111,14 +81,24 @@ class OneHot(nn.Module):
 class Image(nn.Module):
     """Channels first, stacked frames as more channels, and pixels within [0, 1] if bounded."""
 
-    def __init__(self, leaf: Leaf, standardizer: Standardizer | None) -> None:
+    def __init__(
+        self, leaf: Leaf, num_seeds: int, standardizer: Standardizer | None, background: bool
+    ) -> None:
         super().__init__()
         self.leaf, self.standardizer = leaf, standardizer
         height, width = leaf.shape[-3:-1] if leaf.channels_last else leaf.shape[-2:]
         self.shape = (math.prod(leaf.shape) // (height * width), height, width)
         self.size = math.prod(self.shape)
+        self.background = Background(num_seeds, self.shape) if background else None
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        x = self.pixels(x, dtype)
+        if self.background is not None:
+            return self.background.forward(x)
+        span = self.leaf.high[0] - self.leaf.low[0] if self.leaf.low else 1
+        return x if span == 1 else x * (1 / span)
+
+    def pixels(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         if self.leaf.channels_last:
             x = x.movedim(-1, -3)
         seeds = x.shape[0]
@@ -132,41 +112,18 @@ class Image(nn.Module):
             x = x.view(torch.uint8)  # converts several times faster
         if self.leaf.low and self.leaf.low[0] != 0:
             x = x.float() - self.leaf.low[0]
-        x = x.to(dtype)
-        if self.leaf.low and self.leaf.high[0] - self.leaf.low[0] != 1:
-            x = x * (1 / (self.leaf.high[0] - self.leaf.low[0]))
-        return x.unflatten(0, (seeds, -1))
+        return x.to(dtype).unflatten(0, (seeds, -1))
 
 
-def _part(leaf: Leaf, num_seeds: int, standardize: bool) -> Vector | OneHot | Image:
+def _part(
+    leaf: Leaf, num_seeds: int, standardize: bool, background: bool
+) -> Vector | OneHot | Image:
     if leaf.kind == "discrete":
         return OneHot(leaf)
     if leaf.kind == "image":
         unbounded = standardize and not leaf.low
-        return Image(leaf, Standardizer(num_seeds, 1, leaf.dtype) if unbounded else None)
+        standardizer = Standardizer(num_seeds, 1, leaf.dtype) if unbounded else None
+        return Image(leaf, num_seeds, standardizer, background)
     standardize = standardize and leaf.kind == "vector"
     size = math.prod(leaf.shape)
     return Vector(leaf, Standardizer(num_seeds, size, leaf.dtype) if standardize else None)
-
-
-class RewardUnit(nn.Module):
-    """The network's unit of value: the mean size of the rewards that are not 0."""
-
-    totals: Tensor
-    size: Tensor
-    largest: Tensor  # of the rewards seen, and at least 1
-
-    def __init__(self, num_seeds: int) -> None:
-        super().__init__()
-        self.register_buffer("totals", torch.zeros(num_seeds, 2, dtype=torch.float64))
-        self.register_buffer("size", torch.ones(num_seeds, 1))
-        self.register_buffer("largest", torch.ones(num_seeds))
-
-    def adapt(self, reward: Tensor, rescale: bool) -> None:
-        self.largest.copy_(self.largest.maximum(reward.abs().amax(1)))
-        if not rescale:
-            return
-        total, count = self.totals.split(1, dim=1)
-        total += reward.abs().sum(1, keepdim=True)
-        count += (reward != 0).sum(1, keepdim=True)
-        self.size.copy_(torch.where(count > 0, total / count, 1.0))

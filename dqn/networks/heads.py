@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from dqn import losses
 from dqn.config import NetworkConfig
-from dqn.networks.layers import Dense, as_float
+from dqn.networks.layers import Dense
 from dqn.streams import Streams
+from dqn.transfer import writable
 
 Loss = Callable[[Tensor], Tensor]
 
@@ -135,7 +136,7 @@ class Implicit(Quantile):
         """One fraction from each equal slice of [0, 1], shared by the batch; or their midpoints."""
         count = self.fractions.shape[1]
         offsets = 0.5 if random is None else random.uniform(count)
-        self.fractions.copy_(as_float((np.arange(count) + offsets) / count), non_blocking=True)
+        writable(self.fractions)[...] = (np.arange(count) + offsets) / count
 
     def condition(self, features: Tensor) -> Tensor:
         """[seeds, batch, features] -> [seeds, batch x quantiles, features]."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dqn.common.errors import require
 from dqn.networks.kernels import affine
 from dqn.streams import Streams
+from dqn.transfer import writable
 
 
 class Dense(nn.Module):
@@ -18,8 +19,8 @@ class Dense(nn.Module):
     def __init__(self, inputs: int, outputs: int, random: Streams) -> None:
         super().__init__()
         bound = 1 / math.sqrt(inputs)
-        self.weight = nn.Parameter(as_float(bound * (2 * random.uniform(inputs, outputs) - 1)))
-        self.bias = nn.Parameter(as_float(bound * (2 * random.uniform(1, outputs) - 1)))
+        self.weight = nn.Parameter(_as_float(bound * (2 * random.uniform(inputs, outputs) - 1)))
+        self.bias = nn.Parameter(_as_float(bound * (2 * random.uniform(1, outputs) - 1)))
 
     def forward(self, x: Tensor) -> Tensor:
         return affine(x, self.weight, self.bias)
@@ -28,28 +29,25 @@ class Dense(nn.Module):
 class NoisyDense(Dense):
     """Weights with learned, factorised Gaussian noise (Fortunato et al. 2018)."""
 
-    input_noise: Tensor
-    output_noise: Tensor
+    noise: Tensor  # a factor for each input, and then for each output
 
     def __init__(self, inputs: int, outputs: int, random: Streams) -> None:
         super().__init__(inputs, outputs, random)
         sigma = 0.5 / math.sqrt(inputs)
         self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma))
         self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
-        self.register_buffer("input_noise", torch.zeros(len(random), 1, inputs), persistent=False)
-        self.register_buffer("output_noise", torch.zeros_like(self.bias), persistent=False)
+        noise = torch.zeros(len(random), 1, inputs + outputs)
+        self.register_buffer("noise", noise, persistent=False)
 
     def set_noise(self, random: Streams | None) -> None:
-        for noise in (self.input_noise, self.output_noise):
-            if random is None:
-                noise.zero_()
-            else:
-                normal = random.normal(*noise.shape[1:])
-                noise.copy_(as_float(np.sign(normal) * np.sqrt(np.abs(normal))), non_blocking=True)
+        noise = self.noise
+        normal = 0 if random is None else random.normal(1, noise.shape[2])
+        writable(noise)[...] = np.copysign(np.sqrt(np.abs(normal)), normal)
 
     def forward(self, x: Tensor) -> Tensor:
-        spread = affine(x * self.input_noise, self.weight_sigma, self.bias_sigma)
-        return torch.addcmul(super().forward(x), spread, self.output_noise)
+        input_noise, output_noise = self.noise.split(list(self.weight.shape[1:]), dim=2)
+        spread = affine(x * input_noise, self.weight_sigma, self.bias_sigma)
+        return torch.addcmul(super().forward(x), spread, output_noise)
 
 
 class PerSeed(nn.Module):
@@ -84,5 +82,5 @@ class PerSeed(nn.Module):
         return torch.stack(outputs) if len(outputs) > 1 else outputs[0][None]
 
 
-def as_float(array: np.ndarray) -> Tensor:
+def _as_float(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array.astype(np.float32))

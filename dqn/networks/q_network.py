@@ -45,7 +45,7 @@ class QNetwork(nn.Module):
         """[seeds, batch, actions], with a last axis more for a distributional head."""
         *_, output = self.layers
         if inputs.bfloat16:
-            with torch.autocast(output.weight.device.type, torch.bfloat16):
+            with torch.autocast(output.weight.device.type, torch.bfloat16, cache_enabled=False):
                 x = self._features(inputs).bfloat16()
         else:
             x = self._features(inputs)
@@ -70,12 +70,11 @@ class QNetwork(nn.Module):
 
     def forward_for_learning(self, inputs: Inputs) -> Tensor:
         """The only pass in which a torso's batch norm and dropout are in training mode."""
-        if not self.torsos:
-            return self.forward(inputs)
         self.torsos.train()
-        outputs = self.forward(inputs)
-        self.torsos.eval()
-        return outputs
+        try:
+            return self.forward(inputs)
+        finally:
+            self.torsos.eval()
 
     def q_values(self, inputs: Inputs) -> Tensor:
         return self.head.q_values(self.forward(inputs))

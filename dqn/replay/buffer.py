@@ -12,6 +12,7 @@ from dqn.envs.batch import Step
 from dqn.envs.spaces import Interface, Observations
 from dqn.replay.frames import FrameRing, Frames
 from dqn.state import Stateful
+from dqn.transfer import writable
 
 
 class Batch(NamedTuple):
@@ -43,7 +44,7 @@ class Transitions(Stateful):
         outcomes: the reward, 0 if the step terminated (else 1), and 1 if it continues the step
         before it (else 0).
         """
-        self.frames, self.links, self.outcomes = frames, links, outcomes
+        self.frames, self.links, self.outcomes, self.device = frames, links, outcomes, links.device
         self.capacity = self.size = links.shape[1]
         self.stride, self.n_step, self.gamma = stride, n_step, gamma
         self._first = torch.arange(len(links), device=links.device)[:, None] * self.capacity
@@ -60,7 +61,7 @@ class Transitions(Stateful):
         else:
             window = (index[..., None] + self._ahead) % self.capacity + self._first[..., None]
             rewards, alive, continues = _rows(self.outcomes, window).unbind(-1)
-            continues[..., 0] = 1
+            continues[..., 0].fill_(1)
             inside = continues.cumprod(-1)  # 1 up to the episode's end, or the newest step
             weights = inside * self._powers
             last = inside.sum(-1, keepdim=True).long() - 1
@@ -100,7 +101,7 @@ class ReplayBuffer(Transitions):
         device: torch.device,
     ) -> None:
         """`shape` is (seeds, environments for each)."""
-        seeds, envs = self._shape = shape
+        seeds, envs = shape
         rows = -(-capacity // envs)
         frames = FrameRing(interface, seeds * envs, rows, device)
         columns = 1 + 2 * interface.frame_stack
@@ -112,6 +113,7 @@ class ReplayBuffer(Transitions):
         self._continues = np.zeros(seeds * envs, bool)
         self._new_links = np.zeros((seeds * envs, columns), np.int64)
         self._new_outcomes = np.zeros((seeds * envs, 3), np.float32)
+        self._links, self._outcomes = writable(links), writable(outcomes)
 
     @staticmethod
     def bytes_needed(interface: Interface, seeds: int, capacity: int) -> int:
@@ -138,12 +140,12 @@ class ReplayBuffer(Transitions):
         self._continues = ~ended
 
         place = slice(self.cursor, self.cursor + self.stride)
-        for table, new in ((self.links, links), (self.outcomes, outcomes)):
-            table[:, place] = torch.from_numpy(new.reshape(*self._shape, -1))
+        self._links[:, place] = links.reshape(-1, self.stride, links.shape[1])
+        self._outcomes[:, place] = outcomes.reshape(-1, self.stride, 3)
         self.cursor = place.stop % self.capacity
         self.size = max(self.size, place.stop)
         if self.size == self.capacity:  # The oldest step does not continue the newest.
-            self.outcomes[:, self.cursor : self.cursor + self.stride, 2] = 0
+            self._outcomes[:, self.cursor : self.cursor + self.stride, 2] = 0
         return place
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from dqn.envs.batch import Step
 from dqn.envs.spaces import Interface, Observations
 from dqn.state import Stateful
+from dqn.transfer import writable
 
 
 class Frames(Stateful):
@@ -43,7 +44,7 @@ class FrameRing(Frames):
     STATE = ("current", "_time", "_spare_until")
 
     def __init__(self, interface: Interface, envs: int, rows: int, device: torch.device) -> None:
-        self.depth, self._envs = interface.frame_stack, np.arange(envs)
+        self.depth, self._envs = interface.frame_stack, np.arange(envs)[:, None]
         self._ring_rows = rows + self.depth  # The oldest step still needs the frames before it.
         self._ring_size = self._ring_rows * envs
         self._spare_until = np.zeros(envs + rows * envs // 200, np.int64)
@@ -53,6 +54,7 @@ class FrameRing(Frames):
         samples = map(torch.from_numpy, self._newest(interface.empty(1)))
         stores = [x.new_empty(size, *x.shape[1:], device=device) for x in samples]
         super().__init__(stores, self.depth)
+        self._writable = [writable(store) for store in stores]
 
     @staticmethod
     def bytes_for_a_step(interface: Interface) -> int:
@@ -67,31 +69,31 @@ class FrameRing(Frames):
         """Store the new observations. Returns the frame numbers of each step's next observation."""
         start = self._time % self._ring_rows * len(self._envs)
         self._time += 1
-        for store, frames in zip(self.stores, self._newest(step.observation), strict=True):
-            store[start : start + len(frames)] = torch.from_numpy(frames)
-        numbers = (start + self._envs)[:, None]
-        following = np.concatenate([self.current[:, 1:], numbers], axis=1)
-        # An episode's first stack repeats its first frame.
-        self.current = np.where(ended[:, None], numbers, following)
-        if step.truncated.any():
-            rows = np.flatnonzero(step.truncated)
+        for store, frames in zip(self._writable, self._newest(step.observation), strict=True):
+            store[start : start + len(frames)] = frames
+        following = numbers = start + self._envs
+        if self.depth > 1:
+            following = np.concatenate([self.current[:, 1:], numbers], axis=1)
+            numbers = np.where(ended[:, None], numbers, following)  # A first frame fills its stack.
+        self.current = numbers
+        if np.count_nonzero(step.truncated):
+            rows, following = np.flatnonzero(step.truncated), following.copy()
             following[rows, -1] = self._keep_aside(step.final_observation, rows)
         return following
 
     def state_dict(self) -> dict[str, Any]:
         """Views of the parts in use, as arrays, so that saving neither copies nor pads them."""
-        used = min(self._time, self._ring_rows) * len(self._envs)
-        spare_used = self._ring_size + np.count_nonzero(self._spare_until)
+        ring, spare = self._in_use()
         return {
             **super().state_dict(),
             "ring_size": self._ring_size,
-            "ring": [store[:used].cpu().numpy() for store in self.stores],
-            "spare": [store[self._ring_size : spare_used].cpu().numpy() for store in self.stores],
+            "ring": [store[ring].cpu().numpy() for store in self.stores],
+            "spare": [store[spare].cpu().numpy() for store in self.stores],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._fit_spare_places(len(state["_spare_until"]))
         super().load_state_dict(state)
-        self._fit_spare_places()
         for store, ring, spare in zip(self.stores, state["ring"], state["spare"], strict=True):
             store[: len(ring)] = torch.as_tensor(ring)
             store[self._ring_size : self._ring_size + len(spare)] = torch.as_tensor(spare)
@@ -99,20 +101,28 @@ class FrameRing(Frames):
     def _keep_aside(self, observation: Observations, rows: np.ndarray) -> np.ndarray:
         free = np.flatnonzero(self._spare_until <= self._time)[: len(rows)]
         if len(free) < len(rows):
-            self._spare_until = np.concatenate(
-                [self._spare_until, np.zeros_like(self._spare_until)]
-            )
-            self._fit_spare_places()
+            self._fit_spare_places(2 * len(self._spare_until))
             return self._keep_aside(observation, rows)
         self._spare_until[free] = self._time + self._ring_rows
         numbers = self._ring_size + free
-        for store, frames in zip(self.stores, self._newest(observation), strict=True):
-            store[torch.from_numpy(numbers)] = torch.from_numpy(frames[rows]).to(store.device)
+        for store, frames in zip(self._writable, self._newest(observation), strict=True):
+            store[numbers] = frames[rows]
         return numbers
 
-    def _fit_spare_places(self) -> None:
-        for store in self.stores:
-            store.resize_(self._ring_size + len(self._spare_until), *store.shape[1:])
+    def _in_use(self) -> tuple[slice, slice]:
+        ring = slice(min(self._time, self._ring_rows) * len(self._envs))
+        return ring, slice(self._ring_size, self._ring_size + np.count_nonzero(self._spare_until))
+
+    def _fit_spare_places(self, count: int) -> None:
+        if count == len(self._spare_until):
+            return
+        self._spare_until = np.pad(self._spare_until, (0, count - len(self._spare_until)))
+        size, earlier = self._ring_size + count, self.stores
+        self.stores = [store.new_empty(size, *store.shape[1:]) for store in earlier]
+        self._writable = [writable(store) for store in self.stores]
+        for store, old in zip(self.stores, earlier, strict=True):
+            for used in self._in_use():
+                store[used] = old[used]
 
     def _newest(self, observation: Observations) -> Observations:
         return [observation[0][:, -1], *observation[1:]] if self.depth > 1 else observation

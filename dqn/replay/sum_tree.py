@@ -26,7 +26,8 @@ class SumTree(Stateful):
         return self._levels[0].gather(1, index)
 
     def set(self, index: Tensor, mass: Tensor) -> None:
-        """Both are [seeds, count]."""
+        """The two broadcast to [seeds, count]."""
+        index, mass = torch.broadcast_tensors(index, mass)
         self._levels[0].scatter_(1, index, mass)
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
             index = index // FAN_OUT

@@ -10,17 +10,17 @@ class EpisodeStats(Stateful):
     STATE = ("running", "finished")
 
     def __init__(self, num_seeds: int, num_envs: int) -> None:
+        self.num_envs = num_envs
         self.running = np.zeros((2, num_seeds * num_envs))  # return and length so far
         self.finished = np.zeros((3, num_seeds))  # sums of returns and lengths, and their number
 
     def record(self, step: Step) -> None:
-        self.running[0] += step.reward
-        self.running[1] += 1
-        ended = step.terminated | step.truncated
-        if ended.any():
-            rows = np.vstack([self.running * ended, ended])
-            self.finished += rows.reshape(*self.finished.shape, -1).sum(axis=-1)
-            self.running[:, ended] = 0
+        returns, lengths = self.running[0], self.running[1]
+        returns += step.reward
+        lengths += 1.0
+        for row in step.ended:
+            self.finished[:, row // self.num_envs] += returns[row], lengths[row], 1
+            returns[row] = lengths[row] = 0
 
     def take_means(self) -> np.ndarray:
         """Each seed's mean return and length since the last call; NaN if no episode has ended."""

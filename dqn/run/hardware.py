@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from dqn.common.errors import require
 from dqn.config import Config
@@ -47,7 +48,8 @@ def threads(wanted: int | None, work: float) -> Iterator[None]:
     available = torch.get_num_threads()
     torch.set_num_threads(wanted or (available if work >= WORK_FOR_THREADS else 1))
     try:
-        yield
+        with threadpool_limits(1, "blas"):  # NumPy's, which gets only the small products
+            yield
     finally:
         torch.set_num_threads(available)
 

@@ -2,19 +2,14 @@
 
 from functools import partial
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
-from helpers import make_agent, play
+from helpers import AGENT_CASES, cartpole, make_agent, play, sample
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from toy_envs import Cue, Masked
 
 import dqn
-
-cartpole = partial(gym.make, "CartPole-v1")
 
 
 def plain_copy(network, seed):
@@ -40,12 +35,12 @@ def test_updates_equal_those_of_textbook_pytorch(rule, name):
     options = {"target_rule": rule, "optimizer": optimizer, "normalize.observations": False}
     agent, envs = make_agent(cartpole, num_seeds=2, **options)
     play(agent, envs, 30)
-    batches = [agent.sampler.sample(0) for _ in range(10)]
+    batches = [sample(agent) for _ in range(10)]
     pairs = [
         (plain_copy(agent.q.network, seed), plain_copy(agent.q.network, seed)) for seed in (0, 1)
     ]
     for batch in batches:
-        agent.learner.update(batch, [0.003])
+        agent.learner.update(batch, torch.tensor([0.003]))
 
     for seed, (online, target) in enumerate(pairs):
         descent = OPTIMIZERS[name](online.parameters(), lr=0.003, eps=1e-4)
@@ -63,34 +58,6 @@ def test_updates_equal_those_of_textbook_pytorch(rule, name):
         torch.testing.assert_close(ours, online.state_dict(), rtol=1e-3, atol=1e-5)
 
 
-def mixed():
-    space = spaces.Dict(
-        image=spaces.Box(0, 255, (8, 8, 3), np.uint8),
-        id=spaces.Discrete(3),
-        x=spaces.Box(0, 1, (2,)),
-    )
-    return Cue(space, [space.sample(), space.sample()])
-
-
-CASES = {
-    "default": (cartpole, {}),
-    "masked": (Masked, {"n_step": 1, "target_sync.mode": "polyak", "loss": "huber"}),
-    "mixed": (mixed, {"optimizer.name": "rmsprop", "replay.enabled": False}),
-    "rainbow": (
-        cartpole,
-        {
-            "network": {"head": "categorical", "dueling": True},
-            "replay.sampler": "prioritized",
-            "exploration.rule": "noisy",
-        },
-    ),
-    "implicit": (
-        Masked,
-        {"network.head": "implicit", "target_rule": "munchausen", "cql_weight": 1},
-    ),
-}
-
-
 class OneDevice(TorchDispatchMode):
     """`meta` refuses host waits by itself, but lets some operators mix devices."""
 
@@ -98,12 +65,15 @@ class OneDevice(TorchDispatchMode):
         tensors = [x for x in torch.utils._pytree.tree_leaves(args) if isinstance(x, torch.Tensor)]
         if operator is not torch.ops.aten.copy_.default:
             assert len({x.device for x in tensors if x.dim()}) <= 1, operator
+        if operator is torch.ops.aten._fused_adam_.tensor_lr:  # It has no form for `meta`.
+            assert kwargs["lr"].is_meta
+            return None
         return operator(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", AGENT_CASES)
 def test_learning_neither_mixes_devices_nor_waits_for_the_host(case):
-    make, options = CASES[case]
+    make, options = AGENT_CASES[case]
     agent, envs = make_agent(make, "meta", num_seeds=2, **options)
     with OneDevice():
         play(agent, envs, 30)
@@ -118,9 +88,9 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 
 @needs_cuda
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", AGENT_CASES)
 def test_cuda_updates_match_the_cpu(case):
-    make, options = CASES[case]
+    make, options = AGENT_CASES[case]
     losses = []
     for device in ("cpu", "cuda"):
         agent, envs = make_agent(make, device, num_seeds=2, **options)

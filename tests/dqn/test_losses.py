@@ -103,8 +103,9 @@ def test_noisy_layer():
     plain = x @ layer.weight + layer.bias
     torch.testing.assert_close(layer.train()(x), plain)
     layer.set_noise(Streams([0], "noise"))
-    weight = layer.weight + 0.125 * layer.input_noise.mT * layer.output_noise
-    noisy = x @ weight + layer.bias + 0.125 * layer.output_noise
+    input_noise, output_noise = layer.noise[..., :16], layer.noise[..., 16:]
+    weight = layer.weight + 0.125 * input_noise.mT * output_noise
+    noisy = x @ weight + layer.bias + 0.125 * output_noise
     assert not torch.allclose(noisy, plain)
     torch.testing.assert_close(layer.eval()(x), noisy)
     layer.set_noise(None)

@@ -27,6 +27,17 @@ def test_every_torso_learns_from_pixels(brief, torso, mixed_precision):
     np.testing.assert_allclose(run.policy().q_values(cues), [[1, 0], [0, 1]], atol=0.2)
 
 
+def test_the_background_is_taken_off_and_kept_in_the_policy(brief):
+    cues = np.full((2, 1, 10, 10), 200, np.uint8)
+    cues[1, 0, 4, 4] = 202  # one faint pixel: each cue lies 1 from the mean there
+    make = partial(Cue, spaces.Box(0, 255, (1, 10, 10), np.uint8), cues)
+    policy = brief(make, steps=2400, network={"background": "mean"}).policy()
+    np.testing.assert_allclose(policy.q_values(cues), [[1, 0], [0, 1]], atol=0.2)
+    [images] = policy.q.encoder([torch.from_numpy(cues)[None]]).images
+    assert torch.count_nonzero(images) == 2
+    np.testing.assert_allclose(images[0, :, 0, 4, 4], [-10, 10], rtol=0.2)  # 1 / sqrt(1 / 100)
+
+
 @pytest.mark.parametrize(
     ("shape", "features"), [((4, 10, 10), 1024), ((4, 84, 84), 3136), ((3, 32, 32), 512)]
 )

@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent, play
+from helpers import make_agent, play, sample
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy_envs import Counter
@@ -45,12 +45,12 @@ def test_sampling_and_weights_follow_the_priorities_with_alpha_applied_once():
     replay = {"sampler": "prioritized", "alpha": 0.5, "beta": 0.5}
     agent, envs = make_agent(partial(Counter, [1] * 9), num_envs=1, batch_size=1000, replay=replay)
     play(agent, envs, 3)
-    seen = agent.sampler.sample(0).observation[0][..., 0].long()
+    seen = sample(agent).observation[0][..., 0].long()
     agent.sampler.reprioritize(torch.tensor([1.0, 4.0, 16.0])[seen])
     play(agent, envs, 1)  # The new step takes the highest priority, 16.
     masses = np.array([1, 2, 4, 4])
     for progress, beta in ((0, 0.5), (1, 1.0)):
-        batch = agent.sampler.sample(progress)
+        batch = sample(agent, progress)
         seen = batch.observation[0].flatten().long().numpy()
         assert np.bincount(seen) / 1000 == pytest.approx(masses / 11, abs=0.002)
         assert batch.weight[0].numpy() == pytest.approx(masses[seen] ** -beta, rel=1e-4)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import make_agent, play, stored
+from helpers import make_agent, play, sample, stored
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy_envs import Counter, Cue
@@ -131,7 +131,7 @@ def test_without_replay_an_update_sees_only_the_newest_steps():
     agent, envs = make_agent(partial(Counter, [1] * 100), **options)
     for t in range(5):
         play(agent, envs, 1)
-        assert agent.sampler.sample(0).observation[0].flatten().tolist() == [t, t]
+        assert sample(agent).observation[0].flatten().tolist() == [t, t]
 
 
 def test_a_return_stops_before_an_exploratory_action():

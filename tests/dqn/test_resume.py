@@ -286,3 +286,11 @@ def test_sigkill_at_random_moments_changes_nothing(uninterrupted, tmp_path):
     assert command("resume=run", "checkpoint_every=null", cwd=tmp_path).returncode == 0
     assert torch.equal(weights(tmp_path / "run"), weights(uninterrupted))
     assert curves(tmp_path / "run") == curves(uninterrupted)
+
+
+def test_the_replay_can_grow_after_a_checkpoint(brief):
+    # Each truncation takes a spare frame, and a small replay starts with few.
+    settings = {"env.kwargs.max_episode_steps": 3, "replay.capacity": 2000, "lr.start": 1e-4}
+    eager = brief(**settings, capture=False)
+    saving = brief(**settings, checkpoint_every=40)
+    torch.testing.assert_close(weights(saving.folder), weights(eager.folder), rtol=1e-3, atol=1e-4)

@@ -3,7 +3,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import BRIEF_ARGS, command, curves, weights
+from scipy import stats
 from torch import nn
+
+from dqn.streams import Streams
 
 
 def dropout_torso(shape):
@@ -54,3 +57,16 @@ def test_the_action_space_and_the_global_generators_are_seeded_too(brief):
     second = brief(**wrappers)
     assert torch.equal(weights(first.folder), weights(second.folder))
     assert np.random.random() == np.random.RandomState(5).random()  # the caller's, untouched
+
+
+def test_streams_give_their_generators_numbers_however_they_are_drawn_and_saved():
+    streams, drawn = Streams([3, 4], "weights"), []
+    for count in (5, 4000, 200, 9000, 1, 7):
+        drawn.append(streams.uniform(count))
+        if count < 10:
+            state, streams = streams.state_dict(), Streams([0, 0], "weights")
+            streams.load_state_dict(state)
+    for seed, numbers in zip((3, 4), np.hstack(drawn), strict=True):
+        generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0)))
+        assert np.array_equal(numbers, generator.random(len(numbers)))
+    assert stats.kstest(streams.normal(20_000).ravel(), "norm").pvalue > 0.01

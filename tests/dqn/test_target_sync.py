@@ -3,7 +3,7 @@ from functools import partial
 import gymnasium as gym
 import pytest
 import torch
-from helpers import make_agent, play
+from helpers import make_agent, play, sample
 from torch import nn
 
 from dqn.common.names import name_of
@@ -71,5 +71,5 @@ def test_the_target_gets_the_buffers_and_all_but_the_gradient_pass_are_in_eval_m
         assert [norm.num_batches_tracked for norm in norms] == [3, 3]
         assert norms[0].running_mean.abs().sum() > 0
         assert torch.equal(norms[0].running_mean, norms[1].running_mean)
-    inputs = agent.q.encoder(agent.sampler.sample(0).observation)
+    inputs = agent.q.encoder(sample(agent).observation)
     assert torch.equal(online(inputs), target(inputs))  # Dropout would tell them apart.

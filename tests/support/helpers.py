@@ -3,12 +3,16 @@ import subprocess
 import sys
 from collections import defaultdict
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium import spaces
 from omegaconf import OmegaConf
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from toy_envs import Cue, Masked
 
 from dqn.agent import Agent
 from dqn.common.cli import typed
@@ -35,6 +39,44 @@ BRIEF = {
 BRIEF_ARGS = [f"{key}={value}" for key, value in BRIEF.items()]
 
 
+cartpole = partial(gym.make, "CartPole-v1")
+
+
+def mixed():
+    space = spaces.Dict(
+        image=spaces.Box(0, 255, (8, 8, 3), np.uint8),
+        id=spaces.Discrete(3),
+        x=spaces.Box(0, 1, (2,)),
+    )
+    space.seed(0)
+    return Cue(space, [space.sample(), space.sample()])
+
+
+# Between them, every part that an update can run.
+AGENT_CASES = {
+    "default": (cartpole, {}),
+    "masked": (Masked, {"n_step": 1, "target_sync.mode": "polyak", "loss": "huber"}),
+    "mixed": (mixed, {"optimizer.name": "rmsprop", "replay.enabled": False}),
+    "rainbow": (
+        cartpole,
+        {
+            "network": {"head": "categorical", "dueling": True},
+            "replay.sampler": "prioritized",
+            "exploration.rule": "noisy",
+        },
+    ),
+    "pixels": (
+        mixed,
+        {"network": {"background": "mean", "head": "quantile", "activation": "relu"}},
+    ),
+    "rates by episodes": (cartpole, {"lr.decay_episodes": 100, "network.hidden": [256, 256]}),
+    "implicit": (
+        Masked,
+        {"network.head": "implicit", "target_rule": "munchausen", "cql_weight": 1},
+    ),
+}
+
+
 def command(*arguments, cwd, module="dqn.train", **options):
     line = [sys.executable, "-m", module, *map(str, arguments)]
     return subprocess.run(line, cwd=cwd, env=ENVIRON, capture_output=True, text=True, **options)
@@ -59,7 +101,7 @@ def make_agent(make_env, device="cpu", **settings):
     replay = ReplayBuffer(
         interface, shape, config.replay.capacity, config.n_step, config.gamma, device
     )
-    agent = Agent(q.to(device), replay, config)
+    agent = Agent(q, replay, config)
     rows = range(shape[0] * shape[1])
     envs = EnvBatch(make_env, interface, rows, rows)
     agent.begin_episodes(envs.observation, np.ones(len(rows), bool))
@@ -70,6 +112,10 @@ def play(agent, envs, steps):
     for _ in range(steps):
         actions = agent.act(envs.observation)
         agent.remember(actions, envs.step(actions))
+
+
+def sample(agent, progress=0):
+    return agent.sampler.batch(*map(torch.from_numpy, agent.sampler.draw(progress)))
 
 
 def stored(agent):

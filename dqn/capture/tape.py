@@ -1,0 +1,111 @@
+"""The CPU's counterpart of a CUDA graph: a list of kernel calls on memory that stays in place."""
+
+import contextvars
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, UntypedStorage
+
+from dqn.capture.kernels import Call, bind
+from dqn.capture.recording import Operation, Place, convert, record, storages
+from dqn.common.errors import require
+
+T = TypeVar("T")
+CHECK_FACTOR = 8  # The function is recorded again at calls 8, 64, 512, ...
+
+
+class Tape(Generic[T]):
+    def __init__(self, function: Callable[..., T], arrays: Sequence[np.ndarray]) -> None:
+        self._function = function
+        self._inputs = [torch.from_numpy(array.copy()) for array in arrays]
+        self._input_arrays = [tensor.numpy() for tensor in self._inputs]
+        operations, self._result = record(function, self._inputs)
+        self._outline = _outline(operations)
+        kept = storages(convert(self._result, Tensor, Place.of))
+        self._kernels = _bound(_without_unused(_without_constants(operations), kept), kept)
+        self._calls, self._next_check = 0, CHECK_FACTOR
+        with np.errstate(all="ignore"):  # as PyTorch does; entering it each time would be slow
+            self._context = contextvars.copy_context()
+
+    def __call__(self, *arrays: np.ndarray) -> T:
+        for place, array in zip(self._input_arrays, arrays, strict=True):
+            place[...] = array
+        self._calls += 1
+        if self._calls == self._next_check:
+            self._check()
+        self._context.run(_play, self._kernels)
+        return self._result
+
+    def _check(self) -> None:
+        """An edit that reads a counter, say, would otherwise go on with its first value."""
+        self._next_check *= CHECK_FACTOR
+        require(
+            _outline(record(self._function, self._inputs)[0]) == self._outline,
+            "the network or the update reads a Python value that has changed since they were "
+            "captured: keep it in a tensor that changes in place, or use capture=false",
+        )
+
+
+def _play(kernels: list[Call]) -> None:
+    for kernel in kernels:
+        kernel()
+
+
+def _outline(operations: list[Operation]) -> list[Any]:
+    """What two recordings of the same computation share: all but the memory that they made."""
+    made = storages([operation.results for operation in operations])
+
+    def describe(place: Place) -> Any:
+        return place.layout if place.storage in made else (place.layout, place.storage)
+
+    return [(each.operator, convert(each[1:3], Place, describe)) for each in operations]
+
+
+def _without_constants(operations: list[Operation]) -> list[Operation]:
+    """Drops those whose results never vary, such as zeros: the recording's own will do."""
+    changed = storages([operation.written for operation in operations])
+    constant: set[UntypedStorage] = set()
+    varying = []
+    for operation in operations:
+        name = operation.operator.__name__
+        reads_only_a_shape = name.startswith("new_") or "_like." in name
+        writes = operation.writes()
+        if (reads_only_a_shape or operation.reads() <= constant) and not writes & changed:
+            constant |= writes
+        else:
+            varying.append(operation)
+    return varying
+
+
+def _without_unused(operations: list[Operation], kept: set[UntypedStorage]) -> list[Operation]:
+    needed, used = set(kept), []
+    for operation in reversed(operations):
+        if operation.written or operation.writes() & needed:
+            needed |= operation.reads()
+            used.append(operation)
+    return used[::-1]
+
+
+def _bound(operations: list[Operation], kept: set[UntypedStorage]) -> list[Call]:
+    """The kernel calls. A result takes over memory that is done with, and so still in the cache."""
+    reads = [operation.reads() for operation in operations]
+    last_read = {storage: index for index, each in enumerate(reads) for storage in each}
+    home: dict[UntypedStorage, UntypedStorage] = {}
+    free: dict[int, list[UntypedStorage]] = defaultdict(list)  # by size
+
+    def tensor(place: Place) -> Tensor:
+        return place.tensor(home.get(place.storage, place.storage))
+
+    kernels = []
+    for index, operation in enumerate(operations):
+        for storage in storages(operation.results) - kept:
+            spare = free[storage.nbytes()]
+            home[storage] = spare.pop() if spare else storage
+        kernels += bind(operation.operator, *convert(operation[1:4], Place, tensor))
+        for storage in reads[index]:
+            if storage in home and last_read[storage] == index:
+                free[storage.nbytes()].append(home[storage])
+    return kernels

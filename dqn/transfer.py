@@ -1,0 +1,29 @@
+"""From NumPy arrays to tensors on any device, without waiting for it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    # A copy from memory that is not pinned may first wait for all the GPU's queued work.
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def writable(tensor: Tensor) -> Any:
+    """`writable(tensor)[index] = array` stores an array. On the CPU, NumPy does it quickest."""
+    return tensor.numpy() if tensor.is_cpu else _Remote(tensor)
+
+
+class _Remote:
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __setitem__(self, index: Any, array: Any) -> None:
+        device = self.tensor.device
+        if isinstance(index, np.ndarray):
+            index = to_device(index, device)
+        self.tensor[index] = to_device(np.array(array), device).to(self.tensor.dtype)

@@ -1,0 +1,180 @@
+"""Captured functions against the same functions run by PyTorch."""
+
+import copy
+import pickle
+import random
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from helpers import AGENT_CASES, command, make_agent, play, weights
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import dqn
+from dqn import losses
+from dqn.capture import Captured, kernels, recording
+
+CPU = torch.device("cpu")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+# x and y are [seeds, rows, columns], and i holds column numbers in the same shape.
+OPERATORS = {
+    "abs": lambda x, y, i: x.abs(),
+    "add": lambda x, y, i: (x + y, x + y[:, :1], x + 2, i + 1, i + 0.5, x.add(y, alpha=3), x + i),
+    "addcmul": lambda x, y, i: (x.addcmul(x, y[..., :1]), x.clone().addcmul_(x, y, value=2)),
+    "argmax": lambda x, y, i: (x.argmax(-1), x.argmax(1, keepdim=True), i.argmax(-1), x.argmax()),
+    "baddbmm": lambda x, y, i: (x[..., :1].baddbmm(x, y.mT), (x @ y.mT).baddbmm_(x, y.mT)),
+    "bmm": lambda x, y, i: (x @ y.mT, x.mT @ y, x[:, ::2] @ y.mT, x[:, :1].expand_as(x) @ y.mT),
+    "clamp": lambda x, y, i: (x.clamp(-1, 0.5), x.clamp(max=0), x.clamp(y), i.clamp(0.5)),
+    "copy": lambda x, y, i: (x.long(), i.bool(), x.double(), x.bfloat16(), x.mT.contiguous()),
+    "div": lambda x, y, i: (x / y, x / 3, i / 2, i / (i + 1), i.div(2, rounding_mode="floor")),
+    "embedding": lambda x, y, i: torch.embedding(x[0].T.contiguous(), i),
+    "gather": lambda x, y, i: (
+        x.gather(2, i[:, :1]),
+        x.mT.gather(1, i.mT),
+        (x.mT + 0).gather(1, i.mT),
+    ),
+    "index_select": lambda x, y, i: x.index_select(2, i[0, 0]),
+    "maximum": lambda x, y, i: x.maximum(y),
+    "minimum": lambda x, y, i: x.minimum(y[:1]),
+    "mul": lambda x, y, i: (x * y, x * (y > 0), (x > 0) * (y > 0), x.clone().mul_(y), i * 2),
+    "neg": lambda x, y, i: -x,
+    "relu": lambda x, y, i: (x.relu(), x.clone().relu_()),
+    "sqrt": lambda x, y, i: (x.sqrt(), i.sqrt()),
+    "sub": lambda x, y, i: (x - y, 1 - x, x - y.double()),
+    "sum": lambda x, y, i: (x.sum(1, True), x.sum(-1), x.sum(0), x.sum((1, 2)), x.sum(), i.sum(2)),
+}
+
+
+def test_every_numpy_form_has_a_case():
+    assert set(OPERATORS) == set(kernels.NUMPY_FORMS)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(shape=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 9)))
+def test_a_numpy_form_equals_the_operator(name, shape):
+    generator, captured = np.random.default_rng(0), Captured(OPERATORS[name], CPU, True)
+    for _ in range(2):  # The second call has other values than the recording had.
+        x, y = generator.standard_normal((2, *shape), np.float32)
+        arrays = x, y, generator.integers(shape[2], size=shape)
+        with warnings.catch_warnings(action="error"):
+            result = captured(*arrays)
+        expected = OPERATORS[name](*map(torch.from_numpy, arrays))
+        torch.testing.assert_close(result, expected, equal_nan=True)
+
+
+def learned(case, device, capture, updates=12):
+    make, options = AGENT_CASES[case]
+    options = {**options, "capture": capture, "optimizer.eps": 1e-3, "lr.start": 1e-3}
+    agent, envs = make_agent(make, device, num_seeds=2, **options)
+    play(agent, envs, 30)
+    for _ in range(updates):
+        agent.steps += 4000  # so that the rate and the importance weights change
+        agent.learn()
+    agent.q.network.set_noise(None)
+    return agent.learner.state_dict()["q"], agent.last_update, agent.q.on_host(envs.observation)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("case", AGENT_CASES)
+def test_captured_learning_matches_eager_learning(case, device):
+    eager, captured = (learned(case, device, capture) for capture in (False, True))
+    torch.testing.assert_close(captured, eager, rtol=2e-3, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "agent",
+    "default vanilla dueling prioritized noisy c51 qr iqn munchausen rainbow".split(),  # noqa: SIM905
+)
+def test_every_named_agent_is_captured_by_default(brief, agent):
+    by_default, insisting = brief(agent=agent), brief(agent=agent, capture=True)
+    assert torch.equal(weights(by_default.folder), weights(insisting.folder))
+
+
+def test_capturing_imports_no_compiler(tmp_path):
+    script = "import sys, dqn; dqn.fit(steps=1100, quiet=True); "
+    script += "print('torch._dynamo' in sys.modules)"
+    (tmp_path / "script.py").write_text(script)
+    assert command(module="script", cwd=tmp_path).stdout == "False\n"
+
+
+def test_each_call_changes_state_once_and_python_seldom_runs():
+    total, python_calls = torch.zeros(2), []
+
+    def accumulate(x):
+        python_calls.append(1)
+        scratch = torch.zeros(2)  # must be cleared again by every call
+        scratch += x
+        return total.add_(scratch) * 2
+
+    captured = Captured(accumulate, CPU, True)
+    for number in range(1, 101):
+        result = captured(np.array([number, 1], np.float32))
+    assert (total.tolist(), result.tolist()) == ([5050, 100], [10100, 200])
+    assert len(python_calls) == 3
+
+
+UNREPEATABLE = {
+    "steer Python": lambda x: x * 2 if x.sum() > 0 else x * 3,
+    "random numbers": lambda x: x + (torch.rand(1) > 2),
+    "NumPy's data": lambda x: x + torch.from_numpy(np.ones(1, np.float32)),
+    "statistics": lambda x: nn.functional.batch_norm(x[None], torch.zeros(1), torch.ones(1)),
+}
+
+
+@pytest.mark.parametrize("cause", UNREPEATABLE)
+def test_what_cannot_be_repeated_runs_eagerly_or_is_refused(cause):
+    count = torch.zeros(())
+
+    def function(x):
+        count.add_(1)
+        return UNREPEATABLE[cause](x)
+
+    captured = Captured(function, CPU, None)
+    for x in np.array([[1], [-1]], np.float32):
+        assert captured(x) == UNREPEATABLE[cause](torch.from_numpy(x))
+    assert count == 2
+    with pytest.raises(dqn.UserError, match=cause):
+        Captured(function, CPU, True)(x)
+
+
+def test_a_recording_is_bounded_in_size(monkeypatch):
+    monkeypatch.setattr(recording, "MAX_BYTES", 1000)
+    with pytest.raises(dqn.UserError, match="would take over"):
+        Captured(torch.exp, CPU, True)(np.zeros(1000))
+
+
+def drifting_loss(error):
+    return random.random() * error * error
+
+
+def test_an_edit_that_reads_a_changing_python_value_is_caught(brief, monkeypatch):
+    monkeypatch.setitem(losses.LOSSES, "huber", drifting_loss)
+    with pytest.raises(dqn.UserError, match="Python value that has changed"):
+        brief(loss="huber")
+
+
+def test_a_part_from_outside_runs_its_python_in_every_update(brief):
+    calls = []
+
+    def loss(error):
+        calls.append(1)
+        return error * error / len(calls)
+
+    assert brief(loss=loss).results[0]["updates"] == len(calls) == 90
+
+
+def test_a_policy_can_be_copied_and_shared_between_threads(brief):
+    policy = brief().policy()
+    observations = np.random.default_rng(0).standard_normal((2000, 4), np.float32)
+    expected = policy.q_values(observations)
+    policy.act(observations[0])
+    for each in (policy, copy.deepcopy(policy), pickle.loads(pickle.dumps(policy))):
+        with ThreadPoolExecutor(4) as pool:
+            values = list(pool.map(each.q_values, observations))
+        np.testing.assert_allclose(values, expected, rtol=1e-4, atol=1e-4)
