@@ -11,5 +11,7 @@ epsilon:
 network:
   hidden: [128]
   quantiles: 16
+replay:
+  capacity: 100_000
 target_sync:
   period_updates: 100

@@ -13,6 +13,8 @@ epsilon:
 network:
   hidden: [64]
   layer_norm: false
+replay:
+  capacity: 20_000
 target_sync:
   period_updates: 25
 eval:
