@@ -5,13 +5,11 @@ steps_per_update: 5
 batch_size: 64
 gamma: 0.99
 lr:
-  start: 1e-2
+  start: 3e-3
 epsilon:
   decay_fraction: 0.02
 network:
-  hidden: [128]
+  hidden: [64, 64]
   quantiles: 16
-replay:
-  capacity: 100_000
 target_sync:
   period_updates: 100

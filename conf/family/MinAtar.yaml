@@ -5,7 +5,8 @@ num_envs: 32
 steps_per_update: 16
 learning_starts: 5_000
 batch_size: 64
-n_step: 5
+n_step: 3
+target_rule: munchausen
 cut_at_exploration: false
 mixed_precision: true
 lr:

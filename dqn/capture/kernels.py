@@ -81,14 +81,15 @@ def _copy(out: Array, _: Array, source: Array, non_blocking: bool = False) -> Ca
 
 
 def _elementwise(ufunc: np.ufunc, out: Array, *operands: Any) -> Calls:
-    dtypes = {x.dtype for x in operands if isinstance(x, Array)}
+    dtype, *others = {x.dtype for x in operands if isinstance(x, Array)}
+    compares = out.dtype == bool and dtype.kind == "f"
     # The libraries promote mixed types differently.
-    if len(operands) != ufunc.nin or dtypes != {out.dtype} or out.dtype == bool:
+    if others or len(operands) != ufunc.nin or not (compares or out.dtype == dtype != bool):
         return None
     # NumPy starts several times sooner where all shapes are the same, or empty.
     flat = [
         x.reshape(()) if x.size == 1 else np.broadcast_to(x, out.shape).squeeze()
-        for x in map(partial(np.asarray, dtype=out.dtype), operands)
+        for x in map(partial(np.asarray, dtype=dtype), operands)
     ]
     if ufunc in (np.maximum, np.minimum):  # The quicker call is deprecated for these two.
         return [partial(ufunc, *flat, out=out.squeeze())]
@@ -116,7 +117,7 @@ def _addcmul(out: Array, x: Array, first: Array, second: Array) -> Calls:
 
 def _matmul(out: Array, left: Array, right: Array) -> Calls:
     """Each seed's product is a call of its own to BLAS, so it rounds alike wherever it lies."""
-    if len(out) == 1 and out.flags.c_contiguous:
+    if len(out) == 1 and left.ndim == 3 and out.flags.c_contiguous:
         return [partial(left[0].dot, right[0] if right.ndim == 3 else right, out[0])]
     return [partial(np.matmul, left, right, out)]
 
@@ -134,6 +135,12 @@ def _sum(out: Array, x: Array, axes: Sequence[int] = (), keepdim: bool = False) 
         return None
     ones = np.ones(x.shape[axes[0]], x.dtype)
     return _matmul(out.squeeze(axes[0]) if keepdim else out, np.moveaxis(x, axes[0], -1), ones)
+
+
+def _mean(out: Array, x: Array, *axes: Any) -> Calls:
+    total = _sum(out, x, *axes)
+    divide = _elementwise(np.divide, out, out, x.size // out.size)
+    return total and divide and total + divide
 
 
 def _argmax(out: Array, x: Array, axis: int | None = None, keepdim: bool = False) -> Calls:
@@ -162,6 +169,8 @@ _UFUNCS = {
     "abs": np.absolute,
     "add": np.add,
     "div": np.divide,
+    "gt": np.greater,
+    "lt": np.less,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "mul": np.multiply,
@@ -180,6 +189,8 @@ NUMPY_FORMS: dict[str, Callable[..., Calls]] = {
     "embedding": lambda out, table, index, *_: _index_select(out, table, 0, index),
     "gather": _gather,
     "index_select": _index_select,
+    "mean": _mean,
     "relu": lambda out, x: _clamp(out, x, 0),
+    "rsub": lambda out, *operands: _elementwise(np.subtract, out, *operands[::-1]),
     "sum": _sum,
 }

@@ -39,13 +39,17 @@ OPERATORS = {
         (x.mT + 0).gather(1, i.mT),
     ),
     "index_select": lambda x, y, i: x.index_select(2, i[0, 0]),
+    "gt": lambda x, y, i: (x > y, x > 0, i > 0.5, x.clone().gt_(y), x > i),
+    "lt": lambda x, y, i: (x < y[:, :1], x < 0.1, i < 1),
+    "mean": lambda x, y, i: (x.mean(1, True), x.mean(), torch.stack([x, y], 2).mean(2, True)),
+    "rsub": lambda x, y, i: (1 - x, 1 - i, 0.5 - i, torch.rsub(x, 1, alpha=2)),
     "maximum": lambda x, y, i: x.maximum(y),
     "minimum": lambda x, y, i: x.minimum(y[:1]),
     "mul": lambda x, y, i: (x * y, x * (y > 0), (x > 0) * (y > 0), x.clone().mul_(y), i * 2),
     "neg": lambda x, y, i: -x,
     "relu": lambda x, y, i: (x.relu(), x.clone().relu_()),
     "sqrt": lambda x, y, i: (x.sqrt(), i.sqrt()),
-    "sub": lambda x, y, i: (x - y, 1 - x, x - y.double()),
+    "sub": lambda x, y, i: (x - y, x - y.double()),
     "sum": lambda x, y, i: (x.sum(1, True), x.sum(-1), x.sum(0), x.sum((1, 2)), x.sum(), i.sum(2)),
 }
 
