@@ -84,7 +84,7 @@ def _elementwise(ufunc: np.ufunc, out: Array, *operands: Any) -> Calls:
     dtype, *others = {x.dtype for x in operands if isinstance(x, Array)}
     compares = out.dtype == bool and dtype.kind == "f"
     # The libraries promote mixed types differently.
-    if others or len(operands) != ufunc.nin or not (compares or out.dtype == dtype != bool):
+    if others or len(operands) != ufunc.nin or not (compares or out.dtype == dtype != np.bool_):
         return None
     # NumPy starts several times sooner where all shapes are the same, or empty.
     flat = [

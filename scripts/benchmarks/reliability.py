@@ -1,4 +1,4 @@
-"""How many seeds solve CartPole-v1: with the preset, and without it in other units."""
+"""How many seeds reach Gymnasium's threshold. Settings were chosen on seeds from 1000 up."""
 
 import tempfile
 from functools import partial
@@ -8,8 +8,14 @@ import gymnasium as gym
 import numpy as np
 
 import dqn
+from dqn.common.cli import CONF
 
-THRESHOLD = 475
+PRESETS = {
+    "CartPole-v1": 100,
+    "Acrobot-v1": 20,
+    "MountainCar-v0": 20,
+    "LunarLander-v3": 20,
+}  # seeds
 
 
 def scaled_observations() -> gym.Env:
@@ -24,18 +30,27 @@ def scaled_rewards(factor: float) -> gym.Env:
 
 
 def count(name: str, env: Any, num_seeds: int = 10, unit: float = 1, **settings: Any) -> None:
+    settings["eval.times"] = 1
+    threshold = gym.spec(env if isinstance(env, str) else "CartPole-v1").reward_threshold
     with tempfile.TemporaryDirectory() as folder:
         run = dqn.fit(env, folder=folder, quiet=True, num_seeds=num_seeds, **settings)
     scores = np.array(list(run.scores.values())) / unit
-    solved = sum(scores >= THRESHOLD)
+    solved = sum(scores >= threshold)
     print(f"{name}: {solved} of {num_seeds} solved; lowest {scores.min():.0f}", flush=True)
 
 
-def main() -> None:
-    once: dict[str, Any] = {"eval.times": 1}
-    count("the preset", "CartPole-v1", 40, **once)
-    count("no preset, observations x 1000 + 5000", scaled_observations, **once)
+def presets() -> None:
+    for env, num_seeds in PRESETS.items():
+        count(env, env, num_seeds)
+
+
+def units() -> None:
+    count("no preset, observations x 1000 + 5000", scaled_observations)
     for factor in (1000, 0.001):
-        count(
-            f"no preset, rewards x {factor}", partial(scaled_rewards, factor), unit=factor, **once
-        )
+        count(f"no preset, rewards x {factor}", partial(scaled_rewards, factor), unit=factor)
+
+
+def agents() -> None:
+    for agent in sorted(path.stem for path in (CONF / "agent").glob("*.yaml")):
+        if agent not in ("default", "cql"):
+            count(agent, "CartPole-v1", agent=agent)

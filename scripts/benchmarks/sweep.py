@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.cartpole import timed
+from benchmarks.contenders import timed
 
 SWEEP = (sys.executable, "-m", "dqn.train", "-m", "env=CartPole-v1", "seed=range(0,800,100)")
 
