@@ -27,7 +27,7 @@ def project(values: Tensor, probabilities: Tensor, low: Tensor, high: Tensor) ->
     below = position.floor().clamp(max=last - 1)
     upper_mass = probabilities * (position - below)
     index = below.long()
-    projected = torch.zeros_like(probabilities).scatter_add_(-1, index, probabilities - upper_mass)
+    projected = torch.zeros_like(probabilities).scatter_add(-1, index, probabilities - upper_mass)
     return projected.scatter_add_(-1, index + 1, upper_mass)
 
 
@@ -37,7 +37,7 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
 
 def quantile_weights(error: Tensor, fractions: Tensor) -> Tensor:
     """|tau - 1{error < 0}|, which makes the tau-quantile the minimum (Dabney et al. 2018)."""
-    return torch.where(error < 0, 1 - fractions, fractions)
+    return error.detach().sign() * (fractions - 0.5) + 0.5  # several times quicker than `where`
 
 
 def conservative_penalty(q: Tensor, action: Tensor) -> Tensor:

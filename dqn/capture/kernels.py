@@ -25,7 +25,7 @@ SMALL = 32_768  # Past this many results, PyTorch uses threads and its dearer ca
 def bind(
     operator: Any, args: Sequence[Any], kwargs: dict[str, Any], results: Sequence[Any]
 ) -> list[Call]:
-    """`results` is empty for an operator that works in place."""
+    """`results` holds None where nothing reads one, and is empty for an operator in place."""
     name = operator.overloadpacket.__name__
     if name == "_foreach_copy_":
         copy = torch.ops.aten.copy_.default

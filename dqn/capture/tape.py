@@ -84,8 +84,9 @@ def _without_unused(operations: list[Operation], kept: set[UntypedStorage]) -> l
     needed, used = set(kept), []
     for operation in reversed(operations):
         if operation.written or operation.writes() & needed:
+            results = [x if x and x.storage in needed else None for x in operation.results]
             needed |= operation.reads()
-            used.append(operation)
+            used.append(operation._replace(results=results))
     return used[::-1]
 
 

@@ -46,8 +46,8 @@ class NoisyDense(Dense):
 
     def forward(self, x: Tensor) -> Tensor:
         input_noise, output_noise = self.noise.split(list(self.weight.shape[1:]), dim=2)
-        spread = affine(x * input_noise, self.weight_sigma, self.bias_sigma)
-        return torch.addcmul(super().forward(x), spread, output_noise)
+        weight = torch.addcmul(self.weight, self.weight_sigma, input_noise.mT * output_noise)
+        return affine(x, weight, torch.addcmul(self.bias, self.bias_sigma, output_noise))
 
 
 class PerSeed(nn.Module):
