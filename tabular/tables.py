@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dqn.common.errors import UserError, require
+from dqn.common.files import read_npy
 from dqn.common.runs import atomic_write
 from tabular import files
 from tabular.policies import greedy_policy, greedy_values, policy_values
@@ -61,7 +62,7 @@ def load(path: str | os.PathLike) -> Tables:
         require(found, f"{path} holds no {TABLES_FILE}")
         require(len(found) == 1, f"{path} has several seeds: name one, such as {found[0].parent}")
         path = found[0]
-    arrays = files.read_npz(path, needs=("V", "policy"))
+    arrays = files.read_arrays(path, needs=("V", "policy"))
     return Tables(**{f.name: arrays[f.name] for f in fields(Tables) if f.name in arrays})
 
 
@@ -71,9 +72,9 @@ def given_table(value: Any, name: str) -> Any:
         return value
     path = Path(value)
     if path.suffix == ".npy":
-        return files.read_npy(path)
+        return read_npy(path)
     if not path.is_dir():
-        return files.read_npz(path, needs=(name,))[name]
+        return files.read_arrays(path, needs=(name,))[name]
     if (table := getattr(load(path), name)) is None:
         raise UserError(f"{path} holds no {name}")
     return table

@@ -1,7 +1,6 @@
 """Fixed sets of transitions for offline learning: an .npz file, a Minari dataset or a past run."""
 
 import re
-import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from dqn import storage
 from dqn.common.errors import UserError, require
+from dqn.common.files import read_npz
 from dqn.config import Config
 from dqn.envs.spaces import MASK_KEY, Interface, Observations
 from dqn.replay.buffer import Transitions
@@ -30,7 +30,8 @@ def read_dataset(config: Config, interface: Interface, device: torch.device) -> 
     path = Path(source).expanduser()
     try:
         if path.is_file():
-            frames, links, outcomes = _from_arrays(_read_npz(path), interface)
+            arrays = {_OTHER_NAMES.get(name, name): each for name, each in read_npz(path).items()}
+            frames, links, outcomes = _from_arrays(arrays, interface)
         elif path.is_dir() and not (path / "data").is_dir():
             frames, links, outcomes = _from_run(path, interface, config.normalize.clip_rewards)
         else:
@@ -42,15 +43,6 @@ def read_dataset(config: Config, interface: Interface, device: torch.device) -> 
     frames.stores = [store.to(device) for store in frames.stores]
     links, outcomes = links[None].to(device), outcomes[None].to(device)
     return Transitions(frames, links, outcomes, stride=1, n_step=config.n_step, gamma=config.gamma)
-
-
-def _read_npz(path: Path) -> dict[str, Any]:
-    require(zipfile.is_zipfile(path), "it is not an .npz file")
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            return {_OTHER_NAMES.get(name, name): file[name] for name in file.files}
-    except (ValueError, zipfile.BadZipFile) as error:
-        raise UserError(f"it must hold plain arrays of numbers: {error}") from None
 
 
 def _key(name: str, path: Any) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 import yaml
 
 from dqn.common.errors import UserError, did_you_mean, require
+from dqn.common.files import read_text
 from dqn.report import curves, intervals, reading, scores
 from dqn.report.config import ReportConfig
 from dqn.report.grouping import differing, grouped, name_seeds, natural
@@ -84,15 +85,10 @@ class Report:
             baseline = self.baseline if self.baseline in here else min(here, key=_plainness)
             own = [self._row(name, envs, setting, baseline, left_out) for setting in here]
             rows += sorted(own, key=lambda row: -row["iqm"] * (1 if name == ALL else self.sign))
+        no_score = {"seeds": 0, "diverged": 0, "enough_seeds": False, "verdict": "no score"}
         for (env, setting), count in left_out.items():
             if setting and (env, setting) not in self.groups:
-                rows.append({"env": env, "setting": setting, "left_out": count})
-                rows[-1] |= {
-                    "seeds": 0,
-                    "diverged": 0,
-                    "enough_seeds": False,
-                    "verdict": "no score",
-                }
+                rows.append({"env": env, "setting": setting, "left_out": count, **no_score})
         return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
 
     @cached_property
@@ -218,9 +214,7 @@ class Report:
 
     def _read_names(self, path: Path) -> dict[str, str]:
         try:
-            names = yaml.safe_load(path.expanduser().read_bytes()).items()
-        except OSError as error:
-            raise UserError(f"cannot read {path}: {error.strerror}") from None
+            names = yaml.safe_load(read_text(path.expanduser())).items()
         except (AttributeError, yaml.YAMLError):
             raise UserError(f"{path} must hold lines of label: name") from None
         for label, _ in names:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dqn.common.errors import UserError, did_you_mean, require
+from dqn.common.files import read_text
 from dqn.report.grouping import grouped
 from dqn.report.reading import Seed
 
@@ -84,12 +85,10 @@ def scales_of(seeds: list[Seed], sign: int, reference: Path | None) -> dict[str,
 
 
 def _read_reference(path: Path) -> dict[str, Scale]:
+    rows = csv.DictReader(read_text(path).splitlines(), skipinitialspace=True)
     try:
-        rows = csv.DictReader(path.read_text("utf-8-sig").splitlines(), skipinitialspace=True)
         scales = {row["env"]: Scale(float(row["low"]), float(row["high"])) for row in rows}
         require(all(math.isfinite(end) for scale in scales.values() for end in scale), "")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
     except (KeyError, TypeError, ValueError, csv.Error):
         raise UserError(f"{path} must have the columns env,low,high, with finite numbers") from None
     return scales

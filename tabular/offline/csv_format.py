@@ -12,8 +12,8 @@ from typing import IO, Any
 import numpy as np
 
 from dqn.common.errors import UserError, did_you_mean, require
+from dqn.common.files import read_errors
 from tabular.config import DECIMAL_MARKS
-from tabular.files import read_errors
 from tabular.offline.dataset import OPTIONAL, REQUIRED, Dataset, Where, from_columns
 
 COLUMNS = REQUIRED + OPTIONAL

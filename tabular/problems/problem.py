@@ -14,15 +14,17 @@ from gymnasium.envs.toy_text import BlackjackEnv, CliffWalkingEnv, FrozenLakeEnv
 
 from dqn.common import names
 from dqn.common.errors import UserError, require
+from dqn.common.files import read_text
 from dqn.envs.config import EnvConfig
 from dqn.envs.make import EnvFactory, env_factory
+from dqn.envs.spaces import MASK_KEY
 from tabular import exact, files
 from tabular.config import DEFAULT_GAMMA, Config
 from tabular.mdp import MDP, require_table_fits
 from tabular.problems.envs import BinObservation, Layout, MDPEnv
 from tabular.problems.grids import ARROWS, gridworld
 from tabular.problems.models import NoModel, model_of, time_limit_of
-from tabular.problems.spaces import MASK_KEY, Numbering
+from tabular.problems.spaces import Numbering
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def _factory(env: Any, config: EnvConfig) -> tuple[str, EnvFactory]:
     if isinstance(env, str | os.PathLike):
         name, path = os.fspath(env), Path(env)
         if path.suffix.lower() == ".txt":
-            env = partial(gridworld, files.read_text(path))
+            env = partial(gridworld, read_text(path))
         elif path.suffix.lower() == ".npz":
             env = partial(MDPEnv, files.read_mdp(path))
         else:

@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from dqn.common.errors import UserError
-
-MASK_KEY = "action_mask"  # in an observation it is no part of the state
+from dqn.envs.spaces import MASK_KEY
 
 
 class Numbering:
@@ -62,7 +61,7 @@ class Numbering:
 def _keys(space: Any) -> list[Any]:
     if isinstance(space, spaces.Tuple):
         return list(range(len(space.spaces)))
-    return [key for key in space.spaces if key != MASK_KEY]
+    return [key for key in space.spaces if key != MASK_KEY]  # A mask is no part of the state.
 
 
 def _digits(space: Any, value: Any) -> list[Any]:

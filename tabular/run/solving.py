@@ -87,8 +87,7 @@ def _dataset(source: Any, decimal: str | None) -> Dataset:
         path = Path(source).expanduser()
         if path.suffix.lower() != ".npz":
             return read_csv(path, decimal)
-        source = files.read_npz(path, needs=REQUIRED)
-        source.pop("format", None)
+        source = files.read_arrays(path, needs=REQUIRED)
     require(
         isinstance(source, Mapping) or hasattr(source, "columns"),
         "dataset must be a CSV or .npz file, a Dataset, or its columns in a dict or a data frame",

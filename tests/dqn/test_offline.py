@@ -35,6 +35,13 @@ def test_an_npz_gives_n_step_returns_only_along_true_episodes(tmp_path):
     assert batch.next_observation[0].flatten().tolist() == [2, 2, 2, 2, 8]
 
 
+def test_an_npz_may_name_its_flags_as_d4rl_does(tmp_path):
+    arrays = {**ARRAYS, "timeouts": np.array([0, 0, 1, 0, 0])}
+    arrays["terminals"] = arrays.pop("terminations")
+    np.savez(tmp_path / "data.npz", **arrays)
+    assert read(tmp_path / "data.npz", n_step=3).discount[0].tolist() == [0, 0, 0.5, 0.5, 0.5]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

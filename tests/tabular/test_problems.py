@@ -276,6 +276,16 @@ def test_an_mdp_from_a_file():
         tabular.solve("pickled.npz")
 
 
+def test_a_damaged_compressed_file_is_refused():
+    np.savez_compressed("mdp.npz", P=[[[1.0]]], R=[[1]])
+    content = bytearray(Path("mdp.npz").read_bytes())
+    name_length, extra_length = np.frombuffer(content[26:30], "<u2")
+    content[30 + name_length + extra_length] = 0xFF  # a kind of block that deflate does not have
+    Path("mdp.npz").write_bytes(content)
+    with pytest.raises(UserError, match="not a NumPy file of plain arrays"):
+        tabular.solve("mdp.npz")
+
+
 def test_a_table_too_large_is_refused_before_it_is_made():
     with pytest.raises(UserError, match="too many for a table"):
         Learner(Walk(spaces.MultiDiscrete([100] * 12), []))
