@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -121,11 +122,11 @@ def from_columns(given: Mapping[str, Any], where: Where) -> Dataset:
     refuse(~np.isfinite(steps["reward"]), "reward", "not a finite number")
     chance = steps["action_prob"]
     refuse((chance <= 0) | (chance > 1), "action_prob", "not above 0 and at most 1")
-    blank = steps["terminated"] & (columns["next_state"] != columns["next_state"])  # NaN
+    blank = steps["terminated"] & _is_blank(columns["next_state"])
     if blank.any():
         columns["next_state"] = np.where(blank, columns["state"], columns["next_state"])
     for name in ("episode", "state", "action", "next_state"):
-        refuse(columns[name] != columns[name], name, "neither an integer nor a label")
+        refuse(_is_blank(columns[name]), name, "neither an integer nor a label")
 
     both, n_states, states = _number(np.concatenate([columns["state"], columns["next_state"]]))
     steps["state"], steps["next_state"] = np.split(both, 2)
@@ -137,9 +138,8 @@ def from_columns(given: Mapping[str, Any], where: Where) -> Dataset:
     order = np.argsort(first_row[episode], kind="stable")
     steps, goes_on = steps[order], np.diff(episode[order]) == 0
     over = (steps["terminated"] | steps["truncated"])[:-1]
-    for at in np.flatnonzero(goes_on & (over | (steps["next_state"][:-1] != steps["state"][1:])))[
-        :1
-    ]:
+    jumps = steps["next_state"][:-1] != steps["state"][1:]
+    for at in np.flatnonzero(goes_on & (over | jumps))[:1]:
         before, row = order[at], order[at + 1]
         cause = (
             "has already ended"
@@ -150,6 +150,12 @@ def from_columns(given: Mapping[str, Any], where: Where) -> Dataset:
         raise UserError(f"{where(row)}: episode {columns['episode'][row]} {cause}")
     steps["truncated"] = np.append(~goes_on, True) & ~steps["terminated"]
     return Dataset(steps, n_states, n_actions, states, actions)
+
+
+def _is_blank(values: np.ndarray) -> np.ndarray:
+    """NaN or None."""
+    is_nan = values != values
+    return is_nan | np.equal(values, np.array(None)) if values.dtype == object else is_nan
 
 
 def _number(values: np.ndarray) -> tuple[np.ndarray, int, np.ndarray | None]:
@@ -166,6 +172,8 @@ def _number(values: np.ndarray) -> tuple[np.ndarray, int, np.ndarray | None]:
 
 def _plain(values: np.ndarray) -> np.ndarray:
     """As int64 where all are whole numbers, and otherwise as text."""
+    if values.dtype == object and all(isinstance(value, Real) for value in values):
+        values = np.array(values.tolist())
     whole = values.dtype.kind in "biuf" and (abs(1.0 * values) < 2**63).all()
     return values.astype(np.int64 if whole and not (values % 1).any() else str)
 

@@ -155,10 +155,12 @@ def test_labels_are_ordered_as_people_count():
     assert tables.V.tolist() == [0, 2, 3]
 
 
-def test_a_missing_next_state_is_fine_only_after_termination():
-    assert dataset((0, 0, 0, 1, 1, False), (0, 1, 0, 1, np.nan, True)).n_states == 2
-    with pytest.raises(UserError, match="index 0: next_state is nan"):
-        dataset((0, 0, 0, 1, np.nan, False))
+@pytest.mark.parametrize("blank", [np.nan, None])
+def test_a_missing_next_state_is_fine_only_after_termination(blank):
+    data = dataset((0, 0, 0, 1, 2, False), (0, 2, 0, 4, blank, True))
+    assert tabular.solve(dataset=data, method="td", gamma=1).V.tolist() == [1 + 4, 0, 4]
+    with pytest.raises(UserError, match=f"index 0: next_state is {blank}"):
+        dataset((0, 0, 0, 1, blank, False))
 
 
 def test_negative_and_huge_integers_are_labels():
