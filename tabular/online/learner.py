@@ -121,7 +121,8 @@ class Learner:
     def schedules(self) -> dict[str, float]:
         """Epsilon and the step size now, averaged over the visits so far."""
         agent, now = self._agent, {}
-        counts = {"step_size": agent.visits}
+        # Each of double Q-learning's tables counts its own updates.
+        counts = {"step_size": agent.twin_visits if agent.twin_visits.size else agent.visits}
         if not agent.options.follows_table:
             counts["epsilon"] = agent.state_visits
         for name, visits in counts.items():

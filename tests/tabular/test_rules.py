@@ -210,3 +210,9 @@ def test_values_that_blow_up_stop_the_run():
     assert Learner(loop, "td_lambda", gamma=0.9).run(10_000).V[0] == pytest.approx(10)
     with pytest.raises(UserError, match=r"seed 0, step .*diverged"):
         Learner(noisy, "td_lambda", trace_decay=1, step_size=1).run(20_000)
+
+
+def test_the_step_size_reported_for_double_q_learning_is_that_of_its_two_tables():
+    bandit = MDP.from_outcomes(1, 1, [(0, 0, 1.0, 0, 1.0, True)], start=0)
+    learner = Learner(bandit, "double_q_learning").run(10_000)
+    assert learner.schedules()["step_size"] == pytest.approx(40 / (40 + 10_000 / 2), rel=0.01)
