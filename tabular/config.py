@@ -283,6 +283,15 @@ def learns_q(config: Config) -> bool:
     return METHODS[config.method].kind != "prediction" or config.estimate == "Q"
 
 
+def evaluates_policy(config: Config) -> bool:
+    """Whether the policy is given, rather than sought."""
+    return "policy" in METHODS[config.method].options
+
+
+def is_monte_carlo(config: Config) -> bool:
+    return "visits" in METHODS[config.method].options
+
+
 def samples_importance(config: Config) -> bool:
     """Whether Monte Carlo learns about one policy from the actions of another."""
     if config.method != "mc":

@@ -7,7 +7,7 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from tabular import exact
-from tabular.config import METHODS, Config
+from tabular.config import Config, evaluates_policy
 from tabular.mdp import MDP
 from tabular.policies import greedy_policy, normalised
 from tabular.problems.problem import Problem
@@ -70,7 +70,7 @@ def oracle_for(problem: Problem, config: Config, policy: np.ndarray) -> Oracle |
     if problem.model is None:
         return None
     gamma = config.discount(problem.gamma)
-    if "policy" in METHODS[config.method].options:
+    if evaluates_policy(config):
         return Oracle(problem.model, gamma, completed(policy, problem.allowed))
     try:
         return Oracle(problem.model, gamma)

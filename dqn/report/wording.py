@@ -76,10 +76,10 @@ def _result(row: Any) -> list[str]:
 
 def pairs(report: Report) -> Table:
     def cell(setting: str, other: str) -> str:
+        if setting == other:
+            return "-"
         p, verdict = report.compare(setting, other, report.pooled_envs)
-        return (
-            "-" if setting == other else f"{p.value:.2f}" + "*" * (verdict in ("better", "worse"))
-        )
+        return f"{p.value:.2f}" + "*" * (verdict in ("better", "worse"))
 
     rows = [
         [f"{place}. {setting}", *(cell(setting, other) for other in report.ranked)]

@@ -16,6 +16,7 @@ from tabular.problems.envs import MDPEnv
 
 # These change no observation, action or reward. The time limit is applied by whoever samples.
 _TRANSPARENT = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit)
+_TABLE_DRIVEN = (FrozenLakeEnv, CliffWalkingEnv, TaxiEnv)
 
 
 class NoModel(UserError):
@@ -56,9 +57,6 @@ def model_of(env: gym.Env | str, trust_table: bool = False) -> MDP:
 def time_limit_of(env: gym.Env) -> int | None:
     limits = [w._max_episode_steps for w in _wrappers(env) if isinstance(w, wrappers.TimeLimit)]
     return min(limits, default=None)
-
-
-_TABLE_DRIVEN = (FrozenLakeEnv, CliffWalkingEnv, TaxiEnv)
 
 
 def _wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:

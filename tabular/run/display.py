@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dqn.common import runs, terminal
-from tabular.config import METHODS, Config, described
+from tabular.config import METHODS, Config, described, evaluates_policy, is_monte_carlo
 from tabular.problems.envs import Layout
 from tabular.problems.problem import Problem
 from tabular.tables import Tables
@@ -88,7 +88,7 @@ def _notes(config: Config, results: list[Any]) -> list[str]:
         return sum(result.get(key, 0) for result in results[: None if config.learns_online else 1])
 
     notes = []
-    monte_carlo = "visits" in METHODS[config.method].options
+    monte_carlo = is_monte_carlo(config)
     if monte_carlo and (cut := total("truncated_episodes")):
         left_out = config.dataset is not None or config.truncated_episodes == "discard"
         fate = "left out" if left_out else "completed with the estimate of their last state"
@@ -112,7 +112,7 @@ def _notes(config: Config, results: list[Any]) -> list[str]:
 def _policy_lines(config: Config, problem: Problem | None, tables: Tables) -> list[str]:
     V = tables.V.ravel()
     policy = tables.policy.reshape(len(V), -1)
-    chooses = "policy" not in METHODS[config.method].options
+    chooses = not evaluates_policy(config)
     if problem and problem.is_blackjack and chooses:
         return _strategy_chart(tables.policy)
     if (

@@ -9,7 +9,7 @@ from typing import Any
 from dqn.common.errors import require
 from dqn.common.events import EventLog
 from dqn.common.runs import atomic_write
-from tabular.config import METHODS
+from tabular.config import is_monte_carlo
 from tabular.offline.csv_format import Recorder
 from tabular.online.learner import Learner
 from tabular.run.parallel import Report
@@ -37,7 +37,7 @@ def learn(learner: Learner, oracle: Oracle | None, log: EventLog, report: Report
             print(f"Stopped at step {learner.steps:,}: tables are in {log.folder}", file=sys.stderr)
         raise failure
     require(
-        learner.clock["updates"] or "visits" not in METHODS[learner.config.method].options,
+        learner.clock["updates"] or not is_monte_carlo(learner.config),
         f"no episode terminated in {learner.steps:,} steps, so Monte Carlo had no return to "
         "learn from: use a TD method, or bootstrap at a time limit (time_limit_steps)",
     )
