@@ -30,14 +30,14 @@ class Agent(Stateful):
         self.q, self.replay, self.config = q, replay, config
         self.shape = (config.num_seeds, config.num_envs)
         self.lr = config.lr.resolved(has_images=bool(q.encoder.image_shapes))
-        q.run_on(replay.device, config.resolved_capture)
         self.learner = Learner(q, config)
         self.sampler = make_sampler(replay, config)
+        q.capture(config.resolved_capture)
         update = partial(_sample_and_update, self.sampler, self.learner)
         self._update = Captured(update, replay.device, config.resolved_capture)
         adapt = partial(_adapt_units, q, replay, config.normalize.rewards)
-        self._adapt = Captured(adapt, replay.device, config.capture)
-        self._stores = replay.frames.stores
+        self._adapt = Captured(adapt, replay.device, config.resolved_capture)
+        self._frames_moved = 0
         self.explore = make_rule(config.exploration, self.shape)
         self.random = Streams(config.seeds, "exploration")
         self.steps = 0  # for each seed
@@ -95,8 +95,8 @@ class Agent(Stateful):
         return int((self.steps - warm_up) / self.config.steps_per_update) - self.learner.updates
 
     def learn(self) -> None:
-        if self._stores is not self.replay.frames.stores:  # They have grown, and so moved.
-            self._stores = self.replay.frames.stores
+        if self._frames_moved != self.replay.frames.times_moved:
+            self._frames_moved = self.replay.frames.times_moved
             self._update.forget()
             self._adapt.forget()
         if self.learner.updates % ADAPT_EVERY_UPDATES == 0:

@@ -40,10 +40,6 @@ class NetworkConfig:
     value_max: float | None = None
     quantiles: int = 32  # quantile and implicit heads
 
-    @property
-    def has_known_torso(self) -> bool:
-        return not names.is_outside(self.torso)
-
 
 @dataclass
 class NormalizeConfig:

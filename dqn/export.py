@@ -107,7 +107,7 @@ def _relative_error(model: bytes, policy: "Policy") -> float:
 
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     arrays = _examples(policy, 16)
-    expected = policy.q.in_env_units(policy.q.on_host(arrays, once=True))[0]
+    expected = policy.q.in_env_units(policy.q.on_host(arrays))[0]
     errors = []
     for rows in (1, 16):
         inputs = zip(input_names(policy.interface), arrays, strict=True)

@@ -1,10 +1,11 @@
 """The gradient step, for every agent. Its shapes are static, and it never waits for the host."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from dqn.capture.recording import unless_recording
 from dqn.common import names
 from dqn.config import Config
 from dqn.losses import LOSSES, conservative_penalty, masked, pick
@@ -90,3 +91,18 @@ class Learner(Stateful):
         reward = batch.reward / self.q.unit.size
         backup = self.target_rule(estimates, batch.action, reward, batch.discount)
         return self.head.target(next_outputs, backup.follow, backup.reward, batch.discount)
+
+    # An edit that makes `update` count or remember in Python must run uncaptured, not go stale.
+
+    @property
+    def updates(self) -> int:
+        unless_recording("the update reads Learner.updates")
+        return self._updates
+
+    @updates.setter
+    def updates(self, count: int) -> None:
+        self._updates = count
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        unless_recording(f"the update sets Learner.{name}")
+        super().__setattr__(name, value)

@@ -28,7 +28,7 @@ def project(values: Tensor, probabilities: Tensor, low: Tensor, high: Tensor) ->
     upper_mass = probabilities * (position - below)
     index = below.long()
     projected = torch.zeros_like(probabilities).scatter_add(-1, index, probabilities - upper_mass)
-    return projected.scatter_add_(-1, index + 1, upper_mass)
+    return projected.scatter_add(-1, index + 1, upper_mass)
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:

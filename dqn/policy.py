@@ -51,7 +51,7 @@ class Policy:
         rows = len(arrays[0])
         if self.interface.mask_source:
             arrays.append(np.ones((rows, self.interface.actions.count), bool))
-        q = self.q.in_env_units(self.q.on_host(arrays, once=is_batch))[0]
+        q = self.q.in_env_units(self.q.on_host(arrays))[0]
         if mask is None and self.interface.mask_source == "observation":
             mask = [each[MASK_KEY] for each in obs] if isinstance(obs, list) else obs.get(MASK_KEY)
         if mask is not None:
@@ -146,15 +146,16 @@ def load(path: str | os.PathLike, torso: Torso | None = None) -> Policy:
     content = storage.load(file, "policy")
     try:
         network = NetworkConfig(**content["network"])
+        is_ours = not names.is_outside(network.torso)
         if torso is not None:
             require(
-                not network.has_known_torso or torso == network.torso,
+                not is_ours or torso == network.torso,
                 f"{file} has no torso of its own: leave out torso=",
             )
             network.torso = torso if isinstance(torso, str) else names.name_of(torso)
         else:
             require(
-                network.has_known_torso,
+                is_ours,
                 f"{file} has a torso of its own, {network.torso}: "
                 "pass it, as dqn.load(path, torso=TheClass) or torso=module:name to a command",
             )

@@ -4,17 +4,18 @@ On a small network nearly all of PyTorch's time goes on Python, autograd and all
 avoids that with a CUDA graph, and the CPU here with a tape. Nothing else in `dqn` depends on how.
 """
 
-import threading
+import warnings
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 
 from dqn.capture.cuda import CudaGraph
-from dqn.capture.recording import NotRepeatable
+from dqn.capture.recording import NotRepeatable, TooLarge
 from dqn.capture.tape import Tape
-from dqn.common.errors import UserError
+from dqn.common.errors import require
 from dqn.transfer import to_device
 
 T = TypeVar("T")
@@ -24,31 +25,24 @@ class Captured(Generic[T]):
     """`function`, called with arrays in place of tensors. Each result overwrites the last.
 
     It may read and write other tensors, so long as none is replaced by a new one. `capture` is as
-    in the config: None captures where that is known to be safe.
+    in the config: None captures on the CPU, if the function allows it.
     """
 
     def __init__(
         self, function: Callable[..., T], device: torch.device, capture: bool | None
     ) -> None:
         self.function, self.device, self.capture = function, device, capture
-        self._recordings: dict[tuple[Any, ...], Callable[..., T]] = {}
+        self._for_shape: dict[tuple[int, ...], Callable[..., T]] = {}
 
     def __call__(self, *arrays: np.ndarray) -> T:
         """The first array's shape must settle the others'."""
-        key = (arrays[0].shape, threading.get_ident())  # Threads must not share a tape's memory.
-        if key not in self._recordings:
-            self._recordings[key] = self._record(arrays)
-        return self._recordings[key](*arrays)
-
-    def eagerly(self, *arrays: np.ndarray) -> T:
-        return self.function(*(to_device(array, self.device) for array in arrays))
+        shape = arrays[0].shape
+        if shape not in self._for_shape:
+            self._for_shape[shape] = self._record(arrays)
+        return self._for_shape[shape](*arrays)
 
     def forget(self) -> None:
-        self._recordings.clear()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy records anew, since a tape is bound to the original's memory."""
-        return Captured, (self.function, self.device, self.capture)
+        self._for_shape.clear()
 
     def _record(self, arrays: tuple[np.ndarray, ...]) -> Callable[..., T]:
         if self.device.type == "cuda" and self.capture:
@@ -57,6 +51,11 @@ class Captured(Generic[T]):
             try:
                 return Tape(self.function, arrays)
             except NotRepeatable as error:
-                if self.capture:
-                    raise UserError(f"capture=true, but {error}: use capture=false") from None
-        return Captured(self.function, self.device, False).eagerly  # of a copy, to make no cycle
+                require(not self.capture, f"capture=true, but {error}: use capture=false")
+                if not isinstance(error, TooLarge):
+                    warnings.warn(f"not captured, and so slower: {error}", stacklevel=1)
+        return partial(eagerly, self.function, self.device)
+
+
+def eagerly(function: Callable[..., T], device: torch.device, *arrays: np.ndarray) -> T:
+    return function(*(to_device(array, device) for array in arrays))

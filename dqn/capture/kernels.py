@@ -4,7 +4,6 @@ Any operator can run as itself. The commonest have a NumPy form too, whose call 
 much. Each form takes the result and then the operator's own arguments, or declines with None.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -36,7 +35,8 @@ def bind(
         return calls
     if not results:
         return [partial(operator.op, *args, **kwargs)]
-    if (variant := _out_variant(operator)) and all(x is not None for x in results):
+    # Losses that reduce to one number use their `out` as scratch space, and would resize it.
+    if (variant := _out_variant(operator)) and all(x is not None and x.dim() for x in results):
         names = [argument.name for argument in variant._schema.arguments if argument.is_out]
         return [partial(variant.op, *args, **kwargs, **dict(zip(names, results, strict=True)))]
     return [partial(_run_and_copy, partial(operator.op, *args, **kwargs), results)]
@@ -71,7 +71,7 @@ def _in_numpy(
     if form is None or (kwargs and form is not _copy):
         return None
     tensors = [results[0] if results else args[0], *filter(torch.is_tensor, args)]
-    if tensors[0].numel() > SMALL or any(x.dtype == torch.bfloat16 for x in tensors):
+    if not 0 < tensors[0].numel() <= SMALL or any(x.dtype == torch.bfloat16 for x in tensors):
         return None
     return form(*convert([tensors[0], *args], Tensor, Tensor.numpy))
 
@@ -151,19 +151,6 @@ def _index_select(out: Array, table: Array, axis: int, index: Array) -> Calls:
     return [partial(table.take, index, axis, out)] if table.flags.c_contiguous else None
 
 
-def _gather(out: Array, x: Array, axis: int, index: Array) -> Calls:
-    if not x.flags.c_contiguous or x.size > SMALL:
-        return None
-    # Where each result would lie in the flattened x if its index were 0.
-    grid: list[Array] = list(np.indices(index.shape, sparse=True))
-    grid[axis] = np.zeros_like(grid[axis])
-    starts, places = np.ravel_multi_index(grid, x.shape), np.empty(index.shape, np.int64)
-    calls: list[Call] = []
-    if (stride := math.prod(x.shape[axis % x.ndim + 1 :])) > 1:
-        calls, index = [partial(np.multiply, index, stride, places)], places
-    return [*calls, partial(np.add, index, starts, places), partial(x.take, places, None, out)]
-
-
 # Only what IEEE 754 rounds exactly, so that no result depends on its place in an array.
 _UFUNCS = {
     "abs": np.absolute,
@@ -187,7 +174,6 @@ NUMPY_FORMS: dict[str, Callable[..., Calls]] = {
     "clamp": _clamp,
     "copy": _copy,
     "embedding": lambda out, table, index, *_: _index_select(out, table, 0, index),
-    "gather": _gather,
     "index_select": _index_select,
     "mean": _mean,
     "relu": lambda out, x: _clamp(out, x, 0),

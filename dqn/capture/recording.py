@@ -1,6 +1,7 @@
 """Notes each operator that a function runs, backward pass included, and the memory that it uses."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tag, Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
+_is_recording = ContextVar("is_recording", default=False)
 MAX_BYTES = (
     1_000_000_000  # A recording holds all its results at once. Work this large gains nothing.
 )
@@ -15,6 +17,16 @@ MAX_BYTES = (
 
 class NotRepeatable(Exception):
     pass
+
+
+class TooLarge(NotRepeatable):
+    pass
+
+
+def unless_recording(cause: str) -> None:
+    """Call this wherever Python does something that repeating the operators would leave out."""
+    if _is_recording.get():
+        raise NotRepeatable(cause)
 
 
 @dataclass(slots=True)
@@ -27,6 +39,8 @@ class Place:
 
     @classmethod
     def of(cls, x: Tensor) -> Self:
+        if x.layout != torch.strided or x.is_complex() or x._is_zerotensor():
+            raise NotRepeatable("a tensor is sparse, complex or only stands for zeros")
         return cls(x.untyped_storage(), x.dtype, (x.storage_offset(), x.shape, x.stride()))
 
     def tensor(self, storage: UntypedStorage) -> Tensor:
@@ -51,11 +65,12 @@ class Operation(NamedTuple):
 
 def record(function: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[list[Operation], Any]:
     """The operations, and the result. Every tensor that the function changed is put back."""
-    recorder = _Recorder()
+    recorder, token = _Recorder(), _is_recording.set(True)
     try:
-        with recorder:
+        with torch.random.fork_rng(devices=[]), recorder:
             return recorder.operations, function(*inputs)
     finally:
+        _is_recording.reset(token)
         for place, before in reversed(recorder.undo):
             place.tensor(place.storage).copy_(before)
 
@@ -75,7 +90,7 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         _require_repeatable(operator)
-        if operator.is_view or Tag.inplace_view in operator.tags:
+        if Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
         places, named = convert([args, kwargs], Tensor, Place.of)
         written = _places(_changed_arguments(operator, places, named))
@@ -87,12 +102,12 @@ class _Recorder(TorchDispatchMode):
         several = result if isinstance(result, tuple | list) else [result]
         results = [] if written else convert(several, Tensor, Place.of)
         operation = Operation(operator, places, named, results, written)
-        if written or operation.writes() - operation.reads():  # or else a view after all
+        if written or operation.writes() - operation.reads():  # or else it is only a view
             self.operations.append(operation)
             self._made |= storages(results)
             self._bytes += sum(storage.nbytes() for storage in storages(results))
         if self._bytes > MAX_BYTES:
-            raise NotRepeatable(f"a recording would take over {MAX_BYTES / 1e9:g} GB")
+            raise TooLarge(f"a recording would take over {MAX_BYTES / 1e9:g} GB")
         return result
 
 

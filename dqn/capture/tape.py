@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from dqn.capture.kernels import Call, bind
-from dqn.capture.recording import Operation, Place, convert, record, storages
+from dqn.capture.recording import NotRepeatable, Operation, Place, convert, record, storages
 from dqn.common.errors import require
 
 T = TypeVar("T")
@@ -42,8 +42,12 @@ class Tape(Generic[T]):
     def _check(self) -> None:
         """An edit that reads a counter, say, would otherwise go on with its first value."""
         self._next_check *= CHECK_FACTOR
+        try:
+            outline = _outline(record(self._function, self._inputs)[0])
+        except NotRepeatable:
+            outline = None
         require(
-            _outline(record(self._function, self._inputs)[0]) == self._outline,
+            outline == self._outline,
             "the network or the update reads a Python value that has changed since they were "
             "captured: keep it in a tensor that changes in place, or use capture=false",
         )
@@ -61,7 +65,7 @@ def _outline(operations: list[Operation]) -> list[Any]:
     def describe(place: Place) -> Any:
         return place.layout if place.storage in made else (place.layout, place.storage)
 
-    return [(each.operator, convert(each[1:3], Place, describe)) for each in operations]
+    return [(x.operator, convert([x.args, x.kwargs], Place, describe)) for x in operations]
 
 
 def _without_constants(operations: list[Operation]) -> list[Operation]:
@@ -105,7 +109,8 @@ def _bound(operations: list[Operation], kept: set[UntypedStorage]) -> list[Call]
         for storage in storages(operation.results) - kept:
             spare = free[storage.nbytes()]
             home[storage] = spare.pop() if spare else storage
-        kernels += bind(operation.operator, *convert(operation[1:4], Place, tensor))
+        arguments = [operation.args, operation.kwargs, operation.results]
+        kernels += bind(operation.operator, *convert(arguments, Place, tensor))
         for storage in reads[index]:
             if storage in home and last_read[storage] == index:
                 free[storage.nbytes()].append(home[storage])

@@ -71,9 +71,9 @@ class PerSeed(nn.Module):
         self._dropout_seeds = None if random is None else random.new_seeds()
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs = []
+        outputs, in_cuda_graph = [], x.is_cuda and torch.cuda.is_current_stream_capturing()
         for index, module in enumerate(self.copies):
-            if self.training and self._dropout_seeds:
+            if self.training and self._dropout_seeds and not in_cuda_graph:
                 # Dropout draws from the global generator, which the seeds must not share.
                 cuda = torch.cuda.default_generators
                 generator = cuda[x.device.index] if x.is_cuda else torch.default_generator

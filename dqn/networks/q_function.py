@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn.capture import Captured
+from dqn.capture import Captured, eagerly
 from dqn.config import NetworkConfig
 from dqn.envs.spaces import Interface, Observations
 from dqn.networks.encoder import Encoder
@@ -34,30 +34,30 @@ class QFunction(nn.Module):
         self.unit = RewardUnit(len(seeds))
         random = Streams(seeds, "weights")
         self.network = QNetwork(self.encoder, interface.actions.count, config, noisy, random)
-        self.run_on(torch.device("cpu"), None if config.has_known_torso else False)
+        self._captured: Captured[Tensor] | None = None
 
     def forward(self, *observation: Tensor) -> Tensor:
         """[seeds, batch, actions] in the network's units, from one [seeds, batch, ...] a leaf."""
         return self.network.q_values(self.encoder.forward(observation))
 
-    def run_on(self, device: torch.device, capture: bool | None) -> None:
-        self.to(device)
-        self._captured = Captured(self._without_gradients, device, capture)
+    def capture(self, setting: bool | None) -> None:
+        """For a run, in which nothing moves the weights. A user's policy has no such promise."""
+        self._captured = Captured(self._without_gradients, self.unit.size.device, setting)
 
-    def on_host(self, observation: Observations, once: bool = False) -> np.ndarray:
-        """The same from arrays of [seeds x batch, ...], with -inf for the masked actions.
-
-        `once` says that this size of batch may never come again, and is not worth capturing.
-        """
+    def on_host(self, observation: Observations) -> np.ndarray:
+        """The same from arrays of [seeds x batch, ...], with -inf for the masked actions."""
         arrays = [array.reshape(self.num_seeds, -1, *array.shape[1:]) for array in observation]
-        q = (self._captured.eagerly if once else self._captured)(*arrays).cpu().numpy()
+        if self._captured:
+            q = self._captured(*arrays).cpu().numpy()
+        else:
+            q = eagerly(self._without_gradients, self.unit.size.device, *arrays).cpu().numpy()
         # fmax drops NaN: a seed that has diverged must still choose legal actions.
         q = np.fmax(q, LOWEST)
         return np.where(arrays[-1], q, -np.inf) if self.interface.mask_source else q
 
-    @torch.no_grad()
     def _without_gradients(self, *observation: Tensor) -> Tensor:
-        return self.forward(*observation)
+        with torch.no_grad():
+            return self.forward(*observation)
 
     def in_env_units(self, q: np.ndarray) -> np.ndarray:
         return q * self.unit.size.cpu().numpy().reshape(-1, *[1] * (q.ndim - 1))

@@ -17,11 +17,7 @@ class Frames(Stateful):
 
     def __init__(self, stores: list[Tensor], depth: int) -> None:
         self.stores, self.depth = stores, depth
-
-    @property
-    def bytes_each(self) -> int:
-        """Of one observation."""
-        return self.depth * sum(store[0].nbytes for store in self.stores)
+        self.times_moved = 0  # to other memory, which a captured update must then be told of
 
     def read(self, numbers: Tensor) -> list[Tensor]:
         """The observations made of the frames `numbers`, [seeds, batch, depth]."""
@@ -120,6 +116,7 @@ class FrameRing(Frames):
         size, earlier = self._ring_size + count, self.stores
         self.stores = [store.new_empty(size, *store.shape[1:]) for store in earlier]
         self._writable = [writable(store) for store in self.stores]
+        self.times_moved += 1
         for store, old in zip(self.stores, earlier, strict=True):
             for used in self._in_use():
                 store[used] = old[used]

@@ -62,7 +62,7 @@ class Prioritized(Uniform):
         if steps.size:
             self.tree.fill(steps.size, 1.0)
         set_highest = partial(self.tree.set, mass=self.highest)
-        self._set_highest = Captured(set_highest, steps.device, config.capture)
+        self._set_highest = Captured(set_highest, steps.device, config.resolved_capture)
 
     def added(self, place: slice) -> None:
         """New steps get the highest priority so far, so that each is likely to be seen."""

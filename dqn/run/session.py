@@ -52,7 +52,7 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
         work = hardware.work(q, config)
         device = hardware.choose_device(config.device, work)
         stack.enter_context(hardware.threads(config.threads, work))
-        agent = Agent(q, _make_replay(interface, config, device), config)
+        agent = Agent(q.to(device), _make_replay(interface, config, device), config)
         envs = None
         if not config.dataset:
             envs = stack.enter_context(contextlib.closing(_start_envs(make, agent)))

@@ -25,7 +25,7 @@ class Workload:
 
     @property
     def steps(self) -> int:
-        return round(self.updates * self.steps_per_update)
+        return LEARNING_STARTS + round(self.updates * self.steps_per_update)
 
     def ours(self, seed: int, **more: Any) -> Timing:
         shared = {
@@ -44,7 +44,7 @@ class Workload:
         return contenders.ours(shared | settings | more)
 
     def stable_baselines3(self, seed: int) -> Timing:
-        """Its seeds would run in turn, so one is timed for all."""
+        """Its seeds would run in turn in one process, so one is timed for all."""
         updates_a_step = self.num_envs / self.steps_per_update
         is_atari = self.env.startswith("ALE/")  # Its Nature CNN includes the hidden layer.
         timing = contenders.stable_baselines3(
@@ -63,7 +63,8 @@ class Workload:
                 "target_update_interval": round(SYNC_UPDATES * self.steps_per_update),
             }
         )
-        return Timing(self.num_seeds * timing.seconds, self.num_seeds * timing.seconds_a_step, [])
+        others = (self.num_seeds - 1) * self.steps * timing.seconds_a_step
+        return Timing(timing.seconds + others, self.num_seeds * timing.seconds_a_step, [])
 
     def rejax(self, seed: int) -> Timing:
         return contenders.rejax(

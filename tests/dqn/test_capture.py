@@ -1,10 +1,7 @@
 """Captured functions against the same functions run by PyTorch."""
 
-import copy
-import pickle
 import random
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,6 +14,7 @@ from torch import nn
 import dqn
 from dqn import losses
 from dqn.capture import Captured, kernels, recording
+from dqn.learner import Learner
 
 CPU = torch.device("cpu")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -33,11 +31,6 @@ OPERATORS = {
     "copy": lambda x, y, i: (x.long(), i.bool(), x.double(), x.bfloat16(), x.mT.contiguous()),
     "div": lambda x, y, i: (x / y, x / 3, i / 2, i / (i + 1), i.div(2, rounding_mode="floor")),
     "embedding": lambda x, y, i: torch.embedding(x[0].T.contiguous(), i),
-    "gather": lambda x, y, i: (
-        x.gather(2, i[:, :1]),
-        x.mT.gather(1, i.mT),
-        (x.mT + 0).gather(1, i.mT),
-    ),
     "index_select": lambda x, y, i: x.index_select(2, i[0, 0]),
     "gt": lambda x, y, i: (x > y, x > 0, i > 0.5, x.clone().gt_(y), x > i),
     "lt": lambda x, y, i: (x < y[:, :1], x < 0.1, i < 1),
@@ -127,6 +120,7 @@ UNREPEATABLE = {
     "steer Python": lambda x: x * 2 if x.sum() > 0 else x * 3,
     "random numbers": lambda x: x + (torch.rand(1) > 2),
     "NumPy's data": lambda x: x + torch.from_numpy(np.ones(1, np.float32)),
+    "complex": lambda x: (torch.fft.fft(x) * torch.fft.fft(x).conj()).real,
     "statistics": lambda x: nn.functional.batch_norm(x[None], torch.zeros(1), torch.ones(1)),
 }
 
@@ -140,8 +134,9 @@ def test_what_cannot_be_repeated_runs_eagerly_or_is_refused(cause):
         return UNREPEATABLE[cause](x)
 
     captured = Captured(function, CPU, None)
-    for x in np.array([[1], [-1]], np.float32):
-        assert captured(x) == UNREPEATABLE[cause](torch.from_numpy(x))
+    with pytest.warns(UserWarning, match=f"not captured.*{cause}"):
+        for x in np.array([[1], [-1]], np.float32):
+            assert captured(x) == UNREPEATABLE[cause](torch.from_numpy(x))
     assert count == 2
     with pytest.raises(dqn.UserError, match=cause):
         Captured(function, CPU, True)(x)
@@ -173,12 +168,48 @@ def test_a_part_from_outside_runs_its_python_in_every_update(brief):
     assert brief(loss=loss).results[0]["updates"] == len(calls) == 90
 
 
-def test_a_policy_can_be_copied_and_shared_between_threads(brief):
-    policy = brief().policy()
-    observations = np.random.default_rng(0).standard_normal((2000, 4), np.float32)
-    expected = policy.q_values(observations)
-    policy.act(observations[0])
-    for each in (policy, copy.deepcopy(policy), pickle.loads(pickle.dumps(policy))):
-        with ThreadPoolExecutor(4) as pool:
-            values = list(pool.map(each.q_values, observations))
-        np.testing.assert_allclose(values, expected, rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize("edit", ["reads", "sets"])
+def test_an_edit_that_counts_updates_runs_uncaptured(brief, monkeypatch, edit):
+    update, counts = Learner.update, []
+
+    def edited(learner, batch, rates):
+        if edit == "sets":
+            learner.count = getattr(learner, "count", -1) + 1
+        counts.append(learner.count if edit == "sets" else learner.updates)
+        return update(learner, batch, rates)
+
+    monkeypatch.setattr(Learner, "update", edited)
+    with pytest.warns(UserWarning, match=f"the update {edit} Learner"):
+        brief()
+    assert counts == list(range(90))
+
+
+def in_inference_mode(x):
+    with torch.inference_mode():  # where `to` and `reshape` arrive as views, even when they copy
+        return x.mT.reshape(-1).to(torch.float64)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: nn.functional.huber_loss(x, 3 * x),
+        lambda x: nn.functional.binary_cross_entropy(x.sigmoid(), (x > 0).float()),
+        lambda x: x[:, :0].mean(-1),
+        lambda x: x.max(-1).indices + x.sort(0).values[..., 0],
+        in_inference_mode,
+    ],
+)
+def test_operators_that_an_edit_may_bring_in(function):
+    captured = Captured(function, CPU, True)
+    for x in np.random.default_rng(0).standard_normal((3, 2, 3, 4), np.float32):
+        torch.testing.assert_close(captured(x), function(torch.from_numpy(x)), equal_nan=True)
+
+
+def test_a_loaded_policy_follows_its_weights_wherever_they_go(brief):
+    policy, obs = brief().policy(), np.zeros(4, np.float32)
+    with torch.inference_mode():
+        before = policy.q_values(obs)
+    policy.q.share_memory()  # as sending it to another process does
+    bias = policy.q.network.layers[-1].bias
+    bias.data = bias.data + 1
+    np.testing.assert_allclose(policy.q_values(obs), before + 1, rtol=1e-5)

@@ -101,7 +101,7 @@ def make_agent(make_env, device="cpu", **settings):
     replay = ReplayBuffer(
         interface, shape, config.replay.capacity, config.n_step, config.gamma, device
     )
-    agent = Agent(q, replay, config)
+    agent = Agent(q.to(device), replay, config)
     rows = range(shape[0] * shape[1])
     envs = EnvBatch(make_env, interface, rows, rows)
     agent.begin_episodes(envs.observation, np.ones(len(rows), bool))
