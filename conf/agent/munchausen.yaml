@@ -5,3 +5,5 @@ defaults:
   - _self_
 
 target_rule: munchausen
+munchausen:
+  alpha: 0.9

@@ -1,16 +1,18 @@
 # @package _global_
-# Every MinAtar game.
+# Every MinAtar game. Asterix needs the short returns, and Breakout a mild Munchausen bonus.
 steps: 1_000_000
 num_envs: 32
 steps_per_update: 16
 learning_starts: 5_000
 batch_size: 64
 n_step: 3
-target_rule: munchausen
 cut_at_exploration: false
+target_rule: munchausen
+munchausen:
+  alpha: 0.6
 mixed_precision: true
 lr:
-  start: 1e-3
+  start: 2e-3
 epsilon:
   decay_fraction: 0.02
 network:
@@ -18,4 +20,4 @@ network:
   activation: relu
   dueling: true
 target_sync:
-  period_updates: 200
+  period_updates: 50

@@ -36,7 +36,8 @@ def count(name: str, env: Any, num_seeds: int = 10, unit: float = 1, **settings:
         run = dqn.fit(env, folder=folder, quiet=True, num_seeds=num_seeds, **settings)
     scores = np.array(list(run.scores.values())) / unit
     solved = sum(scores >= threshold)
-    print(f"{name}: {solved} of {num_seeds} solved; lowest {scores.min():.0f}", flush=True)
+    lowest = f"{scores.min():.0f}, by seed {list(run.scores)[scores.argmin()]}"
+    print(f"{name}: {solved} of {num_seeds} solved; lowest {lowest}", flush=True)
 
 
 def presets() -> None:
