@@ -1,5 +1,6 @@
 """The agent: it acts, remembers and learns, for all seeds at once."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,11 +15,12 @@ from dqn.envs.spaces import Observations
 from dqn.exploration import make_rule
 from dqn.learner import Learner, Update
 from dqn.networks.q_function import QFunction
-from dqn.replay.buffer import ReplayBuffer, Transitions
+from dqn.replay.buffer import Batch, ReplayBuffer, Transitions
 from dqn.replay.samplers import Prioritized, Uniform, make_sampler
 from dqn.schedules import Schedule
 from dqn.state import Stateful
 from dqn.streams import Streams
+from dqn.transfer import to_device
 
 # The units of observations and rewards follow a sample of the replay, taken this often.
 ADAPT_EVERY_UPDATES = 50
@@ -32,12 +34,8 @@ class Agent(Stateful):
         self.lr = config.lr.resolved(has_images=bool(q.encoder.image_shapes))
         self.learner = Learner(q, config)
         self.sampler = make_sampler(replay, config)
-        q.capture(config.resolved_capture)
-        update = partial(_sample_and_update, self.sampler, self.learner)
-        self._update = Captured(update, replay.device, config.resolved_capture)
-        adapt = partial(_adapt_units, q, replay, config.normalize.rewards)
-        self._adapt = Captured(adapt, replay.device, config.resolved_capture)
-        self._frames_moved = 0
+        q.capture(config.capture if config.may_capture(config.network.torso) else False)
+        self._capture_learning()
         self.explore = make_rule(config.exploration, self.shape)
         self.random = Streams(config.seeds, "exploration")
         self.steps = 0  # for each seed
@@ -96,9 +94,7 @@ class Agent(Stateful):
 
     def learn(self) -> None:
         if self._frames_moved != self.replay.frames.times_moved:
-            self._frames_moved = self.replay.frames.times_moved
-            self._update.forget()
-            self._adapt.forget()
+            self._capture_learning()
         if self.learner.updates % ADAPT_EVERY_UPDATES == 0:
             self._adapt(self.sampler.any_steps(ADAPT_SAMPLE))
         self.learner.before_update()
@@ -111,6 +107,12 @@ class Agent(Stateful):
             torch.set_flush_denormal(False)
         self.learner.after_update()
 
+    def _capture_learning(self) -> None:
+        self._frames_moved = self.replay.frames.times_moved
+        self._update = _make_update(self.sampler, self.learner, self.config)
+        adapt = partial(_adapt_units, self.q, self.replay, self.config.normalize.rewards)
+        self._adapt = Captured(adapt, self.replay.device, self.config.capture)
+
     def _scheduled(self, schedule: Schedule) -> list[float]:
         counts = [0] if schedule.decay_episodes is None else self.episodes.tolist()
         return [schedule(self.steps, episodes, self.config.steps) for episodes in counts]
@@ -120,11 +122,22 @@ def _of_each(values: np.ndarray, actions: np.ndarray) -> np.ndarray:
     return values.reshape(len(actions), -1)[np.arange(len(actions)), actions]
 
 
-def _sample_and_update(sampler: Uniform, learner: Learner, rates: Tensor, *drawn: Tensor) -> Update:
-    update = learner.update(sampler.batch(*drawn), rates)
-    if isinstance(sampler, Prioritized):
-        sampler.reprioritize(learner.head.priority(update.loss, learner.td_error(update)))
-    return update
+def _make_update(sampler: Uniform, learner: Learner, config: Config) -> Callable[..., Update]:
+    """One update, as a function of the learning rates and of what the sampler drew."""
+
+    def learn(batch: Batch, rates: Tensor) -> Update:
+        update = learner.update(batch, rates)
+        if isinstance(sampler, Prioritized):
+            priority = learner.head.priority(update.loss, learner.td_error(update))
+            sampler.reprioritize(batch.place, priority)
+        return update
+
+    device = sampler.steps.device
+    captured = partial(Captured, device=device, capture=config.capture)
+    if config.may_capture(config.network.torso, config.loss, config.target_rule):
+        return captured(lambda rates, *drawn: learn(sampler.batch(*drawn), rates))
+    sample = captured(sampler.batch)
+    return lambda rates, *drawn: learn(sample(*drawn), to_device(rates, device))
 
 
 def _adapt_units(q: QFunction, replay: Transitions, rescale_rewards: bool, index: Tensor) -> None:

@@ -137,11 +137,9 @@ class Config:
     def seeds(self) -> list[int]:
         return list(range(self.seed, self.seed + self.num_seeds))
 
-    @property
-    def resolved_capture(self) -> bool | None:
-        """A part from outside may keep state in Python, which no recording would follow."""
-        parts = (self.network.torso, self.loss, self.target_rule)
-        return False if self.capture is None and any(map(names.is_outside, parts)) else self.capture
+    def may_capture(self, *parts: str) -> bool:
+        """A part from outside may keep state in Python, so only `capture=true` captures it."""
+        return bool(self.capture) or not any(map(names.is_outside, parts))
 
     def __post_init__(self) -> None:
         self.dataset = self.dataset and full_path(self.dataset)

@@ -41,9 +41,6 @@ class Captured(Generic[T]):
             self._for_shape[shape] = self._record(arrays)
         return self._for_shape[shape](*arrays)
 
-    def forget(self) -> None:
-        self._for_shape.clear()
-
     def _record(self, arrays: tuple[np.ndarray, ...]) -> Callable[..., T]:
         if self.device.type == "cuda" and self.capture:
             return CudaGraph(self.function, arrays, self.device)

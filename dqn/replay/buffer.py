@@ -18,6 +18,7 @@ from dqn.transfer import writable
 class Batch(NamedTuple):
     """Each tensor is [seeds, batch, ...]."""
 
+    place: Tensor  # where each transition starts in the replay
     observation: list[Tensor]
     action: Tensor
     reward: Tensor  # the discounted sum over the k <= n steps that the episode allows
@@ -71,7 +72,7 @@ class Transitions(Stateful):
         depth = self.frames.depth
         observation = self.frames.read(links[..., 1 : 1 + depth])
         next_observation = self.frames.read(last_links[..., 1 + depth :])
-        return Batch(observation, links[..., 0], reward, discount, next_observation)
+        return Batch(index, observation, links[..., 0], reward, discount, next_observation)
 
     def state_dict(self) -> dict[str, Any]:
         """A dataset is read again on resuming, so only a fingerprint of it is saved."""

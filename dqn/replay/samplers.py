@@ -62,7 +62,7 @@ class Prioritized(Uniform):
         if steps.size:
             self.tree.fill(steps.size, 1.0)
         set_highest = partial(self.tree.set, mass=self.highest)
-        self._set_highest = Captured(set_highest, steps.device, config.resolved_capture)
+        self._set_highest = Captured(set_highest, steps.device, config.capture)
 
     def added(self, place: slice) -> None:
         """New steps get the highest priority so far, so that each is likely to be seen."""
@@ -76,16 +76,16 @@ class Prioritized(Uniform):
 
     def batch(self, *drawn: Tensor) -> Batch:
         fractions, beta = drawn
-        self._index = self.tree.find(fractions)
-        mass = self.tree.get(self._index)
+        index = self.tree.find(fractions)
+        mass = self.tree.get(index)
         weight = (mass.amin(1, keepdim=True) / mass) ** beta
-        return self.steps.batch(self._index)._replace(weight=weight.float())
+        return self.steps.batch(index)._replace(weight=weight.float())
 
-    def reprioritize(self, priority: Tensor) -> None:
-        """For the batch last sampled. A diverged seed's NaN must not reach the tree."""
+    def reprioritize(self, index: Tensor, priority: Tensor) -> None:
+        """A diverged seed's NaN must not reach the tree."""
         mass = (priority.nan_to_num(1.0).double() + 1e-6) ** self.config.replay.alpha
         self.highest.copy_(self.highest.maximum(mass.amax(1, keepdim=True)))
-        self.tree.set(self._index, mass)
+        self.tree.set(index, mass)
 
 
 def make_sampler(steps: Transitions, config: Config) -> Uniform:

@@ -168,6 +168,12 @@ def test_a_part_from_outside_runs_its_python_in_every_update(brief):
     assert brief(loss=loss).results[0]["updates"] == len(calls) == 90
 
 
+def test_sampling_is_still_right_when_it_alone_is_captured(brief):
+    options = {"loss": lambda error: error * error, "agent": "prioritized", "lr.start": 1e-4}
+    partly, eager = brief(**options), brief(**options, capture=False)
+    torch.testing.assert_close(weights(partly.folder), weights(eager.folder), rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize("edit", ["reads", "sets"])
 def test_an_edit_that_counts_updates_runs_uncaptured(brief, monkeypatch, edit):
     update, counts = Learner.update, []

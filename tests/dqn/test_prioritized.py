@@ -45,8 +45,9 @@ def test_sampling_and_weights_follow_the_priorities_with_alpha_applied_once():
     replay = {"sampler": "prioritized", "alpha": 0.5, "beta": 0.5}
     agent, envs = make_agent(partial(Counter, [1] * 9), num_envs=1, batch_size=1000, replay=replay)
     play(agent, envs, 3)
-    seen = sample(agent).observation[0][..., 0].long()
-    agent.sampler.reprioritize(torch.tensor([1.0, 4.0, 16.0])[seen])
+    batch = sample(agent)
+    seen = batch.observation[0][..., 0].long()
+    agent.sampler.reprioritize(batch.place, torch.tensor([1.0, 4.0, 16.0])[seen])
     play(agent, envs, 1)  # The new step takes the highest priority, 16.
     masses = np.array([1, 2, 4, 4])
     for progress, beta in ((0, 0.5), (1, 1.0)):
