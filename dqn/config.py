@@ -127,6 +127,7 @@ class Config:
     checkpoint_every: int | None = None  # steps; by default checkpoints go by time
     checkpoint_every_seconds: float = 60.0
     log_every_steps: int | None = None  # by default a hundredth of the run, at most 10,000
+    allow_divergence: bool = False  # a diverged seed is then a result, and not an error
     device: str = "auto"
     capture: bool | None = None  # repeat recorded operators; by default on the CPU, with our parts
     mixed_precision: bool = False  # updates in bfloat16, where the hardware has it

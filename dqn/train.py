@@ -33,7 +33,7 @@ def job(composed: DictConfig) -> float:
         folder = cli.output_folder()
         earlier = sweeps.earlier_attempt(folder, "dqn", asdict(config))
         if earlier == "finished":
-            return _score(folder)
+            return _score(folder, config)
         preset = None if earlier else cli.preset_of(HydraConfig.get())
 
     # Only now, so that --help and a typo need not wait for torch.
@@ -44,18 +44,19 @@ def job(composed: DictConfig) -> float:
     try:
         session.run(config, folder, preset, quiet=side_by_side)
     except results.Diverged:
-        return _score(folder)
-    score = _score(folder)
+        return _score(folder, config)
+    score = _score(folder, config)
     if side_by_side:
         print(f"{folder.name}: finished, with a score of {score:.5g}", flush=True)
     return score
 
 
-def _score(folder: Path) -> float:
-    """The interquartile mean of the seeds' final returns. Divergence fails all but a search."""
+def _score(folder: Path, config: Config) -> float:
+    """The interquartile mean of the seeds' final returns. A search outlives divergence."""
     results = [json.loads(path.read_bytes()) for path in folder.glob("seed-*/result.json")]
     if errors := [result["error"] for result in results if result["status"] == "diverged"]:
-        require(sweeps.uses_plugin("sweeper", "optuna"), "; ".join(sorted(errors)))
+        allowed = config.allow_divergence or sweeps.uses_plugin("sweeper", "optuna")
+        require(allowed, "; ".join(sorted(errors)))
         return DIVERGED_SCORE
     # Not the report's `iqm`: importing SciPy would slow every run's end.
     scores, quarter = sorted(result["eval_return_mean"] for result in results), len(results) // 4

@@ -4,6 +4,7 @@ defaults:
   - override /agent: vanilla
 
 num_seeds: 10
+allow_divergence: true  # It is what the two safeguards are there to prevent.
 hydra:
   mode: MULTIRUN
   sweeper:

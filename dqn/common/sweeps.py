@@ -22,7 +22,7 @@ ERROR_FILE = "error.txt"
 # Where and how a job runs, which may differ from one attempt to the next.
 OPERATIONAL = (
     *("device", "capture", "threads", "num_workers"),
-    *("checkpoint_every", "checkpoint_every_seconds"),
+    *("checkpoint_every", "checkpoint_every_seconds", "allow_divergence"),
 )
 
 

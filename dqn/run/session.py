@@ -93,7 +93,7 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
 
     if finished.scores and not quiet:
         print(results.describe(finished, threshold, cap), flush=True)
-    if monitor.diverged:
+    if monitor.diverged and not config.allow_divergence:
         raise results.Diverged("; ".join(monitor.diverged.values()), finished)
     return finished
 

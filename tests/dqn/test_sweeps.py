@@ -79,6 +79,13 @@ def test_a_failed_job_is_reported_and_spoils_no_other(tmp_path):
     assert "continuous" in (tmp_path / "sweep/env=Pendulum-v1/error.txt").read_text()
 
 
+def test_divergence_is_a_result_and_no_failure_where_it_is_allowed(tmp_path):
+    settings = [*BRIEF_ARGS, "lr.start=1e30", "allow_divergence=true", "hydra.run.dir=run"]
+    done = command(*settings, cwd=tmp_path)
+    assert done.returncode == 0 and "seed 0 diverged" in done.stdout
+    assert json.loads((tmp_path / "run/seed-0/result.json").read_text())["status"] == "diverged"
+
+
 def test_a_diverged_job_is_still_a_failure_when_the_sweep_runs_again(tmp_path):
     for _ in range(2):
         done = command("-m", "lr.start=1e30,1e31", "hydra.sweep.dir=.", *BRIEF_ARGS, cwd=tmp_path)
