@@ -9,10 +9,9 @@ import torch
 from torch import Tag, Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
+# A recording holds all its results at once, and work this large gains nothing from one.
+MAX_BYTES = 1_000_000_000
 _is_recording = ContextVar("is_recording", default=False)
-MAX_BYTES = (
-    1_000_000_000  # A recording holds all its results at once. Work this large gains nothing.
-)
 
 
 class NotRepeatable(Exception):
