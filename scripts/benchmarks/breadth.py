@@ -17,13 +17,11 @@ import numpy as np
 import dqn
 import tabular
 from benchmarks import contenders
-from dqn.common.cli import CONF
+from benchmarks.reliability import PAPERS_AGENTS
 from dqn.run.checkpoints import Checkpoints
+from tabular.config import METHODS
 
-LEARNING_METHODS = (
-    *("mc", "td", "td_lambda", "mc_control", "off_policy_mc_control", "sarsa", "expected_sarsa"),
-    *("sarsa_lambda", "q_learning", "double_q_learning", "dyna_q"),
-)
+LEARNING_METHODS = [name for name, method in METHODS.items() if "steps" in method.options]
 LARGE_NETWORK = {"network.hidden": [384, 384], "batch_size": 192}
 Fit = Callable[..., dqn.Run]
 
@@ -53,10 +51,9 @@ def agents(fit: Fit) -> None:
         return 1e3 * contenders.seconds_a_step(run.folder / "seed-0")
 
     print("A step and an update on Acrobot, ms: small network; large; small with capture=false")
-    for agent in sorted(path.stem for path in (CONF / "agent").glob("*.yaml")):
-        if agent != "cql":
-            small, eager = cost(1000, agent=agent), cost(200, agent=agent, capture=False)
-            _row(agent, small, cost(80, agent=agent, **LARGE_NETWORK), eager)
+    for agent in ("default", *PAPERS_AGENTS):
+        small, eager = cost(1000, agent=agent), cost(200, agent=agent, capture=False)
+        _row(agent, small, cost(80, agent=agent, **LARGE_NETWORK), eager)
 
 
 def stored_data(fit: Fit, root: Path) -> None:

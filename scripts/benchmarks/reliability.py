@@ -10,12 +10,8 @@ import numpy as np
 import dqn
 from dqn.common.cli import CONF
 
-PRESETS = {
-    "CartPole-v1": 100,
-    "Acrobot-v1": 20,
-    "MountainCar-v0": 20,
-    "LunarLander-v3": 20,
-}  # seeds
+SEEDS = {"CartPole-v1": 100, "Acrobot-v1": 20, "MountainCar-v0": 20, "LunarLander-v3": 20}
+PAPERS_AGENTS = sorted({path.stem for path in (CONF / "agent").glob("*.yaml")} - {"default", "cql"})
 
 
 def scaled_observations() -> gym.Env:
@@ -41,7 +37,7 @@ def count(name: str, env: Any, num_seeds: int = 10, unit: float = 1, **settings:
 
 
 def presets() -> None:
-    for env, num_seeds in PRESETS.items():
+    for env, num_seeds in SEEDS.items():
         count(env, env, num_seeds)
 
 
@@ -52,6 +48,5 @@ def units() -> None:
 
 
 def agents() -> None:
-    for agent in sorted(path.stem for path in (CONF / "agent").glob("*.yaml")):
-        if agent not in ("default", "cql"):
-            count(agent, "CartPole-v1", agent=agent)
+    for agent in PAPERS_AGENTS:
+        count(agent, "CartPole-v1", agent=agent)
