@@ -40,7 +40,7 @@ class Agent(Stateful):
         self.random = Streams(config.seeds, "exploration")
         self.steps = 0  # for each seed
         self.episodes = np.zeros(config.num_seeds, np.int64)
-        self._joins: np.ndarray | bool = True
+        self._joins: np.ndarray | None = None
         self.last_update: Update | None = None
         self.STATE = ("learner", "replay", "sampler", "random", "steps", "episodes")
         if hasattr(self.explore, "state_dict"):

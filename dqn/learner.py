@@ -71,8 +71,8 @@ class Learner(Stateful):
         return Update(loss.detach(), chosen.detach(), target, gradient_norm)
 
     def after_update(self) -> None:
-        self.updates += 1
-        self.target.after_update(self.updates)
+        self._updates += 1
+        self.target.after_update(self._updates)
 
     def td_error(self, update: Update) -> Tensor:
         return self.head.q_values(update.target) - self.head.q_values(update.chosen)

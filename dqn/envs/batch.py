@@ -20,11 +20,7 @@ class Step(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray  # never together with `terminated`
     final_observation: Observations  # the episode's last, in the rows that were truncated
-
-    @property
-    def ended(self) -> list[int]:
-        """The rows whose episodes have ended."""
-        return (self.terminated | self.truncated).nonzero()[0].tolist()
+    ended: list[int]  # the rows that are terminated or truncated
 
 
 class Envs(Protocol):
@@ -57,6 +53,7 @@ class EnvBatch:
         )
         self.observation = interface.empty(len(self.envs))
         self._final = interface.empty(len(self.envs))
+        self._leaves = list(enumerate(interface.leaves))
         for row in range(len(self.envs)):
             try:
                 self._begin_episode(row)
@@ -68,18 +65,16 @@ class EnvBatch:
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
         """Take action number `actions[row]` in every environment, or only in the `active` ones."""
         count = len(self.envs)
-        rewards, terminated, truncated = (
-            np.zeros(count),
-            np.zeros(count, bool),
-            np.zeros(count, bool),
-        )
+        rewards = np.zeros(count)
+        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
         env_actions = self.interface.actions.to_env(actions)
         choices = env_actions.tolist() if env_actions.ndim == 1 else env_actions
         ended = []
         try:
             for row in range(count) if active is None else np.flatnonzero(active).tolist():
                 observation, reward, is_terminal, is_cut, info = self.envs[row].step(choices[row])
-                rewards[row] = _checked_reward(reward)
+                is_plain = type(reward) is float and math.isfinite(reward)
+                rewards[row] = reward if is_plain else _checked_reward(reward)
                 if is_terminal or is_cut:
                     (terminated if is_terminal else truncated)[row] = True
                     self._copy(self._final, row, observation, None if is_terminal else info)
@@ -92,10 +87,8 @@ class EnvBatch:
             raise
         self._check(self.observation, range(count))
         if ended:
-            self._check(
-                [array[ended] for array in self._final[: len(self.interface.leaves)]], ended
-            )
-        return Step(self.observation, rewards, terminated, truncated, self._final)
+            self._check([self._final[at].take(ended, 0) for at, _ in self._leaves], ended)
+        return Step(self.observation, rewards, terminated, truncated, self._final, ended)
 
     def save(self) -> dict[str, Any]:
         return {
@@ -123,7 +116,8 @@ class EnvBatch:
 
     def _copy(self, to: Observations, row: int, observation: Any, info: dict | None) -> None:
         """Copy at once, as the environment may reuse its array. A terminal state needs no mask."""
-        for leaf, array in zip(self.interface.leaves, to, strict=False):
+        for position, leaf in self._leaves:
+            array = to[position]
             value = np.asarray(leaf.pick(observation) if leaf.path else observation)
             if value.shape != leaf.shape:
                 raise UserError(f"{leaf.name} has shape {value.shape}; its space has {leaf.shape}")
@@ -136,8 +130,8 @@ class EnvBatch:
             raise UserError(f"step gives info[{MASK_KEY!r}] and reset does not: give it in both")
 
     def _check(self, observations: Observations, rows: Sequence[int]) -> None:
-        for leaf, array in zip(self.interface.leaves, observations, strict=False):
-            if fault := leaf.first_fault(array):
+        for position, leaf in self._leaves:
+            if fault := leaf.first_fault(observations[position]):
                 raise UserError(f"seed {self.owners[rows[fault[0]]]}: {fault[1]}")
         if len(observations) > len(self.interface.leaves):
             legal = observations[-1].any(axis=1)

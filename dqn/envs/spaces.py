@@ -66,7 +66,9 @@ class Leaf:
             good, cause = np.isfinite(rows), "holds a NaN or an infinity"
         else:
             return None
-        return None if good.all() else (int(np.argwhere(~good)[0, 0]), f"{self.name} {cause}")
+        if np.count_nonzero(good) == good.size:  # several times quicker than `all`
+            return None
+        return int(np.argwhere(~good)[0, 0]), f"{self.name} {cause}"
 
 
 @dataclass
@@ -100,7 +102,7 @@ class Actions:
     def to_env(self, numbers: np.ndarray) -> np.ndarray:
         """A batch of action numbers, as the actions that the environment takes."""
         if self.shape is None:
-            return numbers + self.starts[0]
+            return numbers + self.starts[0] if self.starts[0] else numbers
         parts = np.stack(np.unravel_index(numbers, self.sizes), axis=-1) + self.starts
         return parts.reshape(-1, *self.shape).astype(self.dtype)
 

@@ -34,8 +34,9 @@ class OneEpisodeEach:
         parts = zip(*(env.step(share)[:4] for env, share in shares), strict=True)
         observation, reward, terminated, truncated = map(np.concatenate, parts)
         self.observation = [observation]
-        truncated &= active & ~terminated
-        return Step(self.observation, reward * active, terminated & active, truncated, [])
+        terminated, truncated = terminated & active, truncated & active & ~terminated
+        ended = np.flatnonzero(terminated | truncated).tolist()
+        return Step(self.observation, reward * active, terminated, truncated, [], ended)
 
     def close(self) -> None:
         for env in self._envs:

@@ -65,10 +65,11 @@ class WorkerPool:
         arguments = [
             (actions[rows], None if active is None else active[rows]) for rows in self._rows
         ]
-        observations, *flags, finals = zip(*self._call("step", arguments), strict=True)
+        observations, *flags, finals, _ = zip(*self._call("step", arguments), strict=True)
         self.observation = _join(observations)
         reward, terminated, truncated = map(np.concatenate, flags)
-        return Step(self.observation, reward, terminated, truncated, _join(finals))
+        ended = np.flatnonzero(terminated | truncated).tolist()
+        return Step(self.observation, reward, terminated, truncated, _join(finals), ended)
 
     def save(self) -> dict[str, Any]:
         """In the form that `EnvBatch` saves, so a run can resume with other workers or none."""

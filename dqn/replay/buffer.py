@@ -126,19 +126,20 @@ class ReplayBuffer(Transitions):
         self.frames.begin(observation, rows)
         self._continues[rows] = False
 
-    def add(self, actions: np.ndarray, step: Step, joins: np.ndarray | bool = True) -> slice:
+    def add(self, actions: np.ndarray, step: Step, joins: np.ndarray | None = None) -> slice:
         """Store one step of every environment. Returns where, in each seed's ring.
 
         Where `joins` is false, the n-step returns of earlier steps stop short of this one.
         """
         links, outcomes, depth = self._new_links, self._new_outcomes, self.frames.depth
-        ended = step.terminated | step.truncated
         links[:, 0] = actions
         links[:, 1 : 1 + depth] = self.frames.current
-        links[:, 1 + depth :] = self.frames.advance(step, ended)
-        outcomes[:, 0], outcomes[:, 1] = step.reward, ~step.terminated
-        outcomes[:, 2] = self._continues & joins
-        self._continues = ~ended
+        links[:, 1 + depth :] = self.frames.advance(step)
+        outcomes[:, 0], outcomes[:, 1] = step.reward, 1.0
+        outcomes[:, 2] = self._continues if joins is None else self._continues & joins
+        self._continues.fill(True)
+        for row in step.ended:
+            outcomes[row, 1], self._continues[row] = not step.terminated[row], False
 
         place = slice(self.cursor, self.cursor + self.stride)
         self._links[:, place] = links.reshape(-1, self.stride, links.shape[1])

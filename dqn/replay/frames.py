@@ -61,18 +61,19 @@ class FrameRing(Frames):
         # In spare places: an earlier step may still need the frame that lies in the ring.
         self.current[rows] = self._keep_aside(observation, rows)[:, None]
 
-    def advance(self, step: Step, ended: np.ndarray) -> np.ndarray:
+    def advance(self, step: Step) -> np.ndarray:
         """Store the new observations. Returns the frame numbers of each step's next observation."""
         start = self._time % self._ring_rows * len(self._envs)
         self._time += 1
-        for store, frames in zip(self._writable, self._newest(step.observation), strict=True):
-            store[start : start + len(frames)] = frames
+        for position, frames in enumerate(self._newest(step.observation)):
+            self._writable[position][start : start + len(frames)] = frames
         following = numbers = start + self._envs
         if self.depth > 1:
             following = np.concatenate([self.current[:, 1:], numbers], axis=1)
-            numbers = np.where(ended[:, None], numbers, following)  # A first frame fills its stack.
+            ended = (step.terminated | step.truncated)[:, None]
+            numbers = np.where(ended, numbers, following)  # A first frame fills its stack.
         self.current = numbers
-        if np.count_nonzero(step.truncated):
+        if step.ended and np.count_nonzero(step.truncated):
             rows, following = np.flatnonzero(step.truncated), following.copy()
             following[rows, -1] = self._keep_aside(step.final_observation, rows)
         return following
