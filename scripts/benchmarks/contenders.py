@@ -1,5 +1,6 @@
 """Runs one job, ours or a peer's, in a process of its own, and times it."""
 
+import compileall
 import json
 import statistics
 import subprocess
@@ -51,6 +52,8 @@ def rejax(job: Mapping[str, Any]) -> Timing:
 
 def in_turn(contenders: Mapping[str, Callable[[int], Timing]], rounds: int) -> dict[str, Timing]:
     """Each one's median times and all its scores. A drift in speed hits them alike."""
+    # As pip has done for the peers: a checkout may be unable to keep its bytecode by itself.
+    compileall.compile_dir(HERE.parents[1] / "dqn", quiet=2)
     timings: dict[str, list[Timing]] = {name: [] for name in contenders}
     for seed in range(rounds):
         for name, run in contenders.items():
