@@ -10,7 +10,6 @@ cut_at_exploration: false
 target_rule: munchausen
 munchausen:
   alpha: 0.6
-mixed_precision: true
 lr:
   start: 2e-3
 epsilon:

@@ -1,38 +1,41 @@
-"""Binds a recorded operator to its memory, as calls that take no arguments.
+"""Binds recorded operators to their memory, as calls that take no arguments.
 
-Any operator can run as itself. The commonest have a NumPy form too, whose call costs a fifth as
-much. Each form takes the result and then the operator's own arguments, or declines with None.
+Any operator can run as itself. The commonest have a `native` kernel too, which costs no call.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import groupby
 from typing import Any
 
-import numpy as np
 import torch
-from numpy import ndarray as Array
 from torch import Tensor
 
-from dqn.capture.recording import convert
+from dqn.capture.native import indexing, kernel_for
+from dqn.capture.native.loops import Kernel
+from dqn.capture.native.machine import this_machine
+from dqn.capture.recording import found
 
 Call = Callable[[], Any]
-Calls = list[Call] | None
 
-SMALL = 32_768  # Past this many results, PyTorch uses threads and its dearer call hardly shows.
+SMALL = 32_768  # Past this many numbers PyTorch uses its threads, and a native kernel has one.
 
 
 def bind(
     operator: Any, args: Sequence[Any], kwargs: dict[str, Any], results: Sequence[Any]
-) -> list[Call]:
+) -> list[Call | Kernel]:
     """`results` holds None where nothing reads one, and is empty for an operator in place."""
     name = operator.overloadpacket.__name__
     if name == "_foreach_copy_":
         copy = torch.ops.aten.copy_.default
         return [call for pair in zip(*args[:2], strict=True) for call in bind(copy, pair, {}, [])]
+    touched = args[1:] if name in indexing.KERNELS else args  # A lookup skips most of its table.
+    is_large = any(x.numel() > SMALL for x in found([touched, results], Tensor))
+    wants_threads = is_large and torch.get_num_threads() > 1
+    if not wants_threads and (kernel := kernel_for(name, args, kwargs, results)):
+        return [kernel]
     if name in ("clone", "_to_copy"):
-        return bind(torch.ops.aten.copy_.default, [results[0], args[0]], {}, [])
-    if calls := _in_numpy(name, args, kwargs, results):
-        return calls
+        return [partial(results[0].copy_, args[0])]
     if not results:
         return [partial(operator.op, *args, **kwargs)]
     # Losses that reduce to one number use their `out` as scratch space, and would resize it.
@@ -40,6 +43,17 @@ def bind(
         names = [argument.name for argument in variant._schema.arguments if argument.is_out]
         return [partial(variant.op, *args, **kwargs, **dict(zip(names, results, strict=True)))]
     return [partial(_run_and_copy, partial(operator.op, *args, **kwargs), results)]
+
+
+def link(bound: Sequence[Any]) -> list[Call]:
+    """Compiles the native kernels, and makes one call of each unbroken row of them."""
+    machine = this_machine()
+    calls: list[Call] = []
+    machine.compile([each for each in bound if isinstance(each, Kernel)])
+    for is_native, group in groupby(bound, lambda each: isinstance(each, Kernel)):
+        row = list(group)
+        calls += [machine.in_turn(row)] if is_native else row
+    return calls
 
 
 @cache
@@ -62,121 +76,3 @@ def _run_and_copy(call: Call, results: Sequence[Tensor | None]) -> None:
     for result, value in zip(results, [values] if torch.is_tensor(values) else values, strict=True):
         if result is not None:
             result.copy_(value)
-
-
-def _in_numpy(
-    name: str, args: Sequence[Any], kwargs: dict[str, Any], results: Sequence[Any]
-) -> Calls:
-    form = NUMPY_FORMS.get(name.removesuffix("_"))
-    if form is None or (kwargs and form is not _copy):
-        return None
-    tensors = [results[0] if results else args[0], *filter(torch.is_tensor, args)]
-    if not 0 < tensors[0].numel() <= SMALL or any(x.dtype == torch.bfloat16 for x in tensors):
-        return None
-    return form(*convert([tensors[0], *args], Tensor, Tensor.numpy))
-
-
-def _copy(out: Array, _: Array, source: Array, non_blocking: bool = False) -> Calls:
-    return [partial(out.__setitem__, ..., source)]
-
-
-def _elementwise(ufunc: np.ufunc, out: Array, *operands: Any) -> Calls:
-    dtype, *others = {x.dtype for x in operands if isinstance(x, Array)}
-    compares = out.dtype == bool and dtype.kind == "f"
-    # The libraries promote mixed types differently.
-    if others or len(operands) != ufunc.nin or not (compares or out.dtype == dtype != np.bool_):
-        return None
-    # NumPy starts several times sooner where all shapes are the same, or empty.
-    flat = [
-        x.reshape(()) if x.size == 1 else np.broadcast_to(x, out.shape).squeeze()
-        for x in map(partial(np.asarray, dtype=dtype), operands)
-    ]
-    if ufunc in (np.maximum, np.minimum):  # The quicker call is deprecated for these two.
-        return [partial(ufunc, *flat, out=out.squeeze())]
-    return [partial(ufunc, *flat, out.squeeze())]
-
-
-def _clamp(out: Array, x: Array, low: Any = None, high: Any = None) -> Calls:
-    calls: list[Call] = []
-    for ufunc, bound in ((np.maximum, low), (np.minimum, high)):
-        if bound is not None:
-            # NumPy vectorises these two only between whole arrays.
-            bound = bound if isinstance(bound, Array) else np.full_like(out, bound)
-            if not (step := _elementwise(ufunc, out, out if calls else x, bound)):
-                return None
-            calls += step
-    return calls
-
-
-def _addcmul(out: Array, x: Array, first: Array, second: Array) -> Calls:
-    product = np.empty_like(out)
-    multiply = _elementwise(np.multiply, product, first, second)
-    add = _elementwise(np.add, out, x, product)
-    return multiply and add and multiply + add
-
-
-def _matmul(out: Array, left: Array, right: Array) -> Calls:
-    """Each seed's product is a call of its own to BLAS, so it rounds alike wherever it lies."""
-    if len(out) == 1 and left.ndim == 3 and out.flags.c_contiguous:
-        return [partial(left[0].dot, right[0] if right.ndim == 3 else right, out[0])]
-    return [partial(np.matmul, left, right, out)]
-
-
-def _baddbmm(out: Array, bias: Array, left: Array, right: Array) -> Calls:
-    if np.may_share_memory(out, bias):
-        return None
-    product, add = _matmul(out, left, right), _elementwise(np.add, out, out, bias)
-    return product and add and product + add
-
-
-def _sum(out: Array, x: Array, axes: Sequence[int] = (), keepdim: bool = False) -> Calls:
-    """A product with ones, which is much quicker than NumPy's sum along a short axis."""
-    if x.ndim < 3 or x.dtype.kind != "f" or len(axes or ()) != 1 or axes[0] % x.ndim == 0:
-        return None
-    ones = np.ones(x.shape[axes[0]], x.dtype)
-    return _matmul(out.squeeze(axes[0]) if keepdim else out, np.moveaxis(x, axes[0], -1), ones)
-
-
-def _mean(out: Array, x: Array, *axes: Any) -> Calls:
-    total = _sum(out, x, *axes)
-    divide = _elementwise(np.divide, out, out, x.size // out.size)
-    return total and divide and total + divide
-
-
-def _argmax(out: Array, x: Array, axis: int | None = None, keepdim: bool = False) -> Calls:
-    return [partial(x.argmax, axis, out, keepdims=keepdim)]
-
-
-def _index_select(out: Array, table: Array, axis: int, index: Array) -> Calls:
-    return [partial(table.take, index, axis, out)] if table.flags.c_contiguous else None
-
-
-# Only what IEEE 754 rounds exactly, so that no result depends on its place in an array.
-_UFUNCS = {
-    "abs": np.absolute,
-    "add": np.add,
-    "div": np.divide,
-    "gt": np.greater,
-    "lt": np.less,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "mul": np.multiply,
-    "neg": np.negative,
-    "sqrt": np.sqrt,
-    "sub": np.subtract,
-}
-NUMPY_FORMS: dict[str, Callable[..., Calls]] = {
-    **{name: partial(_elementwise, ufunc) for name, ufunc in _UFUNCS.items()},
-    "addcmul": _addcmul,
-    "argmax": _argmax,
-    "baddbmm": _baddbmm,
-    "bmm": _matmul,
-    "clamp": _clamp,
-    "copy": _copy,
-    "embedding": lambda out, table, index, *_: _index_select(out, table, 0, index),
-    "index_select": _index_select,
-    "mean": _mean,
-    "relu": lambda out, x: _clamp(out, x, 0),
-    "rsub": lambda out, *operands: _elementwise(np.subtract, out, *operands[::-1]),
-    "sum": _sum,
-}

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tag, Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
+
+T = TypeVar("T")
 
 # A recording holds all its results at once, and work this large gains nothing from one.
 MAX_BYTES = 1_000_000_000
@@ -92,7 +94,7 @@ class _Recorder(TorchDispatchMode):
         if Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
         places, named = convert([args, kwargs], Tensor, Place.of)
-        written = _places(_changed_arguments(operator, places, named))
+        written = found(_changed_arguments(operator, places, named), Place)
         for place in written:
             if place.storage not in self._made:
                 self.undo.append((place, place.tensor(place.storage).clone()))
@@ -144,10 +146,10 @@ def convert(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
 
 
 def storages(value: Any) -> set[UntypedStorage]:
-    return {place.storage for place in _places(value)}
+    return {place.storage for place in found(value, Place)}
 
 
-def _places(value: Any) -> list[Place]:
-    found: list[Place] = []
-    convert(value, Place, found.append)
-    return found
+def found(value: Any, kind: type[T]) -> list[T]:
+    things: list[T] = []
+    convert(value, kind, things.append)
+    return things

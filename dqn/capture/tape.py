@@ -1,6 +1,5 @@
 """The CPU's counterpart of a CUDA graph: a list of kernel calls on memory that stays in place."""
 
-import contextvars
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
@@ -9,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
-from dqn.capture.kernels import Call, bind
-from dqn.capture.recording import NotRepeatable, Operation, Place, convert, record, storages
+from dqn.capture.kernels import Call, bind, link
+from dqn.capture.native.elementwise import FORMULAS
+from dqn.capture.recording import NotRepeatable, Operation, Place, convert, found, record, storages
 from dqn.common.errors import require
 
 T = TypeVar("T")
@@ -27,16 +27,15 @@ class Tape(Generic[T]):
         kept = storages(convert(self._result, Tensor, Place.of))
         self._kernels = _bound(_without_unused(_without_constants(operations), kept), kept)
         self._calls, self._next_check = 0, CHECK_FACTOR
-        with np.errstate(all="ignore"):  # as PyTorch does; entering it each time would be slow
-            self._context = contextvars.copy_context()
 
     def __call__(self, *arrays: np.ndarray) -> T:
-        for place, array in zip(self._input_arrays, arrays, strict=True):
-            place[...] = array
+        for position, place in enumerate(self._input_arrays):
+            place[...] = arrays[position]
         self._calls += 1
         if self._calls == self._next_check:
             self._check()
-        self._context.run(_play, self._kernels)
+        for kernel in self._kernels:
+            kernel()
         return self._result
 
     def _check(self) -> None:
@@ -51,11 +50,6 @@ class Tape(Generic[T]):
             "the network or the update reads a Python value that has changed since they were "
             "captured: keep it in a tensor that changes in place, or use capture=false",
         )
-
-
-def _play(kernels: list[Call]) -> None:
-    for kernel in kernels:
-        kernel()
 
 
 def _outline(operations: list[Operation]) -> list[Any]:
@@ -106,12 +100,28 @@ def _bound(operations: list[Operation], kept: set[UntypedStorage]) -> list[Call]
 
     kernels = []
     for index, operation in enumerate(operations):
+        done = [x for x in reads[index] if x in home and last_read[x] == index]
         for storage in storages(operation.results) - kept:
-            spare = free[storage.nbytes()]
-            home[storage] = spare.pop() if spare else storage
+            if own := next((x for x in done if _may_overwrite(operation, x)), None):
+                home[storage] = home[own]
+                done.remove(own)
+            else:
+                spare = free[storage.nbytes()]
+                home[storage] = spare.pop() if spare else storage
         arguments = [operation.args, operation.kwargs, operation.results]
         kernels += bind(operation.operator, *convert(arguments, Place, tensor))
-        for storage in reads[index]:
-            if storage in home and last_read[storage] == index:
-                free[storage.nbytes()].append(home[storage])
-    return kernels
+        for storage in done:
+            free[storage.nbytes()].append(home[storage])
+    return link(kernels)
+
+
+def _may_overwrite(operation: Operation, storage: UntypedStorage) -> bool:
+    """Whether each result depends on just the number in `storage` whose place it would take."""
+    if operation.operator.overloadpacket.__name__ not in FORMULAS:
+        return False
+    [result] = operation.results
+    return all(
+        result and (x.dtype, x.layout) == (result.dtype, result.layout)
+        for x in found([operation.args, operation.kwargs], Place)
+        if x.storage is storage
+    )

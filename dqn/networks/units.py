@@ -32,7 +32,8 @@ class Standardizer(nn.Module):
         """Merge in one more batch, with the same weight as each earlier one."""
         mean, variance = self.moments.split(1, dim=1)
         x = x.reshape(len(x), -1, mean.shape[-1]).double()
-        batch_variance, batch_mean = torch.var_mean(x, dim=1, correction=0, keepdim=True)
+        batch_mean = x[:, :1] + (x - x[:, :1]).mean(1, keepdim=True)  # exact for a constant
+        batch_variance = (x - batch_mean).square().mean(1, keepdim=True)
         weight = 1 / self.count.add_(1)
         variance.lerp_(batch_variance + (1 - weight) * (batch_mean - mean).square(), weight)
         mean.lerp_(batch_mean, weight)
@@ -89,5 +90,5 @@ class RewardUnit(nn.Module):
             return
         total, count = self.totals.split(1, dim=1)
         total += reward.abs().sum(1, keepdim=True)
-        count += (reward != 0).sum(1, keepdim=True)
+        count += (reward != 0).float().sum(1, keepdim=True)
         self.size.copy_(torch.where(count > 0, total / count, 1.0))

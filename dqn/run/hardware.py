@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from dqn.common.errors import require
 from dqn.config import Config
@@ -14,7 +13,7 @@ from dqn.networks.q_function import QFunction
 
 # Multiply-adds in one forward pass of a batch. Below these, the cost of handing work to other
 # threads, or of launching a GPU's kernels, is more than the arithmetic that it saves.
-WORK_FOR_THREADS = 2e7
+WORK_FOR_THREADS = 1e8
 WORK_FOR_CUDA = 2e7
 
 
@@ -48,8 +47,7 @@ def threads(wanted: int | None, work: float) -> Iterator[None]:
     available = torch.get_num_threads()
     torch.set_num_threads(wanted or (available if work >= WORK_FOR_THREADS else 1))
     try:
-        with threadpool_limits(1, "blas"):  # NumPy's, which gets only the small products
-            yield
+        yield
     finally:
         torch.set_num_threads(available)
 

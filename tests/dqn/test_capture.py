@@ -1,68 +1,20 @@
 """Captured functions against the same functions run by PyTorch."""
 
 import random
-import warnings
 
 import numpy as np
 import pytest
 import torch
 from helpers import AGENT_CASES, command, make_agent, play, weights
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch import nn
 
 import dqn
 from dqn import losses
-from dqn.capture import Captured, kernels, recording
+from dqn.capture import Captured, recording
 from dqn.learner import Learner
 
 CPU = torch.device("cpu")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-# x and y are [seeds, rows, columns], and i holds column numbers in the same shape.
-OPERATORS = {
-    "abs": lambda x, y, i: x.abs(),
-    "add": lambda x, y, i: (x + y, x + y[:, :1], x + 2, i + 1, i + 0.5, x.add(y, alpha=3), x + i),
-    "addcmul": lambda x, y, i: (x.addcmul(x, y[..., :1]), x.clone().addcmul_(x, y, value=2)),
-    "argmax": lambda x, y, i: (x.argmax(-1), x.argmax(1, keepdim=True), i.argmax(-1), x.argmax()),
-    "baddbmm": lambda x, y, i: (x[..., :1].baddbmm(x, y.mT), (x @ y.mT).baddbmm_(x, y.mT)),
-    "bmm": lambda x, y, i: (x @ y.mT, x.mT @ y, x[:, ::2] @ y.mT, x[:, :1].expand_as(x) @ y.mT),
-    "clamp": lambda x, y, i: (x.clamp(-1, 0.5), x.clamp(max=0), x.clamp(y), i.clamp(0.5)),
-    "copy": lambda x, y, i: (x.long(), i.bool(), x.double(), x.bfloat16(), x.mT.contiguous()),
-    "div": lambda x, y, i: (x / y, x / 3, i / 2, i / (i + 1), i.div(2, rounding_mode="floor")),
-    "embedding": lambda x, y, i: torch.embedding(x[0].T.contiguous(), i),
-    "index_select": lambda x, y, i: x.index_select(2, i[0, 0]),
-    "gt": lambda x, y, i: (x > y, x > 0, i > 0.5, x.clone().gt_(y), x > i),
-    "lt": lambda x, y, i: (x < y[:, :1], x < 0.1, i < 1),
-    "mean": lambda x, y, i: (x.mean(1, True), x.mean(), torch.stack([x, y], 2).mean(2, True)),
-    "rsub": lambda x, y, i: (1 - x, 1 - i, 0.5 - i, torch.rsub(x, 1, alpha=2)),
-    "maximum": lambda x, y, i: x.maximum(y),
-    "minimum": lambda x, y, i: x.minimum(y[:1]),
-    "mul": lambda x, y, i: (x * y, x * (y > 0), (x > 0) * (y > 0), x.clone().mul_(y), i * 2),
-    "neg": lambda x, y, i: -x,
-    "relu": lambda x, y, i: (x.relu(), x.clone().relu_()),
-    "sqrt": lambda x, y, i: (x.sqrt(), i.sqrt()),
-    "sub": lambda x, y, i: (x - y, x - y.double()),
-    "sum": lambda x, y, i: (x.sum(1, True), x.sum(-1), x.sum(0), x.sum((1, 2)), x.sum(), i.sum(2)),
-}
-
-
-def test_every_numpy_form_has_a_case():
-    assert set(OPERATORS) == set(kernels.NUMPY_FORMS)
-
-
-@pytest.mark.parametrize("name", OPERATORS)
-@settings(max_examples=12, deadline=None, derandomize=True)
-@given(shape=st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 9)))
-def test_a_numpy_form_equals_the_operator(name, shape):
-    generator, captured = np.random.default_rng(0), Captured(OPERATORS[name], CPU, True)
-    for _ in range(2):  # The second call has other values than the recording had.
-        x, y = generator.standard_normal((2, *shape), np.float32)
-        arrays = x, y, generator.integers(shape[2], size=shape)
-        with warnings.catch_warnings(action="error"):
-            result = captured(*arrays)
-        expected = OPERATORS[name](*map(torch.from_numpy, arrays))
-        torch.testing.assert_close(result, expected, equal_nan=True)
 
 
 def learned(case, device, capture, updates=12):

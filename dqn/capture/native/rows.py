@@ -1,0 +1,157 @@
+"""Operators that work along one axis of a tensor."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dqn.capture.native.loops import Kernel, Variable, View
+from dqn.capture.native.values import Value, intrinsic, maximum, minimum, only_if, where
+
+Combine = Callable[[Value, Value], Value]
+
+
+def total(
+    term: Callable[..., Value], *rows: View, combine: Combine = operator.add, start: float = 0
+) -> Value:
+    """The sum of `term` over the rows' places."""
+    code, [length] = rows[0].code, rows[0].shape
+    first, lanes = code.constant(start, rows[0].dtype), min(code.lanes(rows), length)
+    sums = {size: Variable(code, first.spread(size)) for size in (lanes, length % lanes) if size}
+    for parts in code.along(rows):
+        so_far = sums[parts[0].shape[0]]
+        so_far.set(combine(so_far.get(), term(*(part.load() for part in parts))))
+    return reduce(combine, (each.get().across_lanes(combine) for each in sums.values()))
+
+
+@dataclass
+class Reduction:
+    """finish(the terms along one axis combined, their number)"""
+
+    combine: Combine = operator.add
+    start: float = 0
+    term: Callable[[Value], Value] = lambda x: x
+    finish: Callable[[Value, int], Value] = lambda x, _: x
+
+    def __call__(
+        self, code: Kernel, out: Tensor, x: Tensor, axes: Any = None, keepdim: bool = False
+    ) -> None:
+        only_if(x.dim() and x.is_floating_point() and len(axes or ()) == 1)
+        [axis] = axes
+        tensors = _axis_last(axis, [out if keepdim else out.unsqueeze(axis), x])
+        if x.stride(axis) == 1:
+            for to, row in code.each(tensors, inner=1):
+                result = total(self.term, row, combine=self.combine, start=self.start)
+                to.store(self.finish(result, x.shape[axis]))
+            return
+        for to, rows in code.vectors(tensors, inner=1):
+            so_far = Variable(code, code.constant(self.start, x.dtype).spread(to.shape[0]))
+            for place in code.range(x.shape[axis]):
+                so_far.set(self.combine(so_far.get(), self.term(rows.narrow(1, place, 1).load())))
+            to.store(self.finish(so_far.get(), x.shape[axis]))
+
+
+def vector_norm(
+    code: Kernel, out: Tensor, x: Tensor, order: float = 2, axes: Any = None, keepdim: bool = False
+) -> None:
+    only_if(order == 2)
+    norm = Reduction(term=lambda x: x * x, finish=lambda x, _: intrinsic("sqrt", x))
+    norm(code, out, x, axes, keepdim)
+
+
+def argmax(
+    code: Kernel, out: Tensor, x: Tensor, axis: int | None = None, keepdim: bool = False
+) -> None:
+    """The first of the greatest, where NaN is greater than all."""
+    only_if(axis is not None and x.dim() and x.is_floating_point())
+    assert axis is not None
+    for to, row in code.each(_axis_last(axis, [out if keepdim else out.unsqueeze(axis), x]), 1):
+        best, best_place = (
+            Variable(code, row[0].load()),
+            Variable(code, code.constant(0, out.dtype)),
+        )
+        for place in code.range(row.shape[0] - 1):
+            value, so_far = row[place + 1].load(), best.get()
+            wins = (so_far <= so_far) & ((value > so_far) | value.differs(value))
+            best.set(where(wins, value, so_far))
+            best_place.set(where(wins, place + 1, best_place.get()))
+        to.store(best_place.get())
+
+
+def _accumulate(combine: Combine, code: Kernel, out: Tensor, x: Tensor, axis: int) -> None:
+    only_if(x.dim() and x.is_floating_point())
+    for to, row in code.each(_axis_last(axis, [out, x]), inner=1):
+        running = Variable(code, row[0].load().to(torch.float64))  # as PyTorch's is
+        to[0].store(running.get())
+        for place in code.range(row.shape[0] - 1):
+            running.set(combine(running.get(), row[place + 1].load().to(torch.float64)))
+            to[place + 1].store(running.get())
+
+
+def layer_norm(
+    code: Kernel,
+    out: Tensor,
+    means: Tensor | None,
+    scales: Tensor | None,
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> None:
+    only_if(len(shape) == 1 and weight is None and bias is None and out is not None)
+    kept = [x.new_empty(*x.shape[:-1], 1) if each is None else each for each in (means, scales)]
+    for to, row, to_mean, to_scale in code.each([out, x, *kept], inner=1):
+        mean = total(lambda x: x, row) / shape[0]
+        variance = total(lambda x, mean=mean: (x - mean) * (x - mean), row) / shape[0]
+        to_mean.store(mean)
+        to_scale.store(scale := 1 / intrinsic("sqrt", variance + eps))
+        for part, values in code.along([to, row]):
+            part.store((values.load() - mean) * scale)
+
+
+def layer_norm_backward(
+    code: Kernel,
+    out: Tensor,
+    for_weight: Tensor | None,
+    for_bias: Tensor | None,
+    gradient: Tensor,
+    x: Tensor,
+    shape: Sequence[int],
+    means: Tensor,
+    scales: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    wanted: Sequence[bool],
+) -> None:
+    only_if(len(shape) == 1 and weight is None and bias is None)
+    for to, slopes, row, *kept in code.each([out, gradient, x, means, scales], inner=1):
+        mean, scale = (each.load() for each in kept)
+        shift = total(lambda slope: slope, slopes) / shape[0]
+        stretch = total(lambda slope, x, mean=mean: slope * (x - mean), slopes, row)
+        stretch = stretch * scale * scale / shape[0]
+        for part, slope, values in code.along([to, slopes, row]):
+            part.store((slope.load() - shift - (values.load() - mean) * stretch) * scale)
+
+
+def _axis_last(axis: int, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [tensor.movedim(axis, -1) for tensor in tensors]
+
+
+KERNELS: dict[str, Callable[..., None]] = {
+    "amax": Reduction(maximum, -math.inf),
+    "amin": Reduction(minimum, math.inf),
+    "argmax": argmax,
+    "cumprod": partial(_accumulate, operator.mul),
+    "cumsum": partial(_accumulate, operator.add),
+    "linalg_vector_norm": vector_norm,
+    "mean": Reduction(finish=operator.truediv),
+    "native_layer_norm": layer_norm,
+    "native_layer_norm_backward": layer_norm_backward,
+    "sum": Reduction(),
+}
