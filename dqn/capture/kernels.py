@@ -14,7 +14,7 @@ from torch import Tensor
 from dqn.capture.native import indexing, kernel_for
 from dqn.capture.native.loops import Kernel
 from dqn.capture.native.machine import this_machine
-from dqn.capture.recording import found
+from dqn.capture.recording import found, name_of
 
 Call = Callable[[], Any]
 
@@ -25,7 +25,7 @@ def bind(
     operator: Any, args: Sequence[Any], kwargs: dict[str, Any], results: Sequence[Any]
 ) -> list[Call | Kernel]:
     """`results` holds None where nothing reads one, and is empty for an operator in place."""
-    name = operator.overloadpacket.__name__
+    name = name_of(operator)
     if name == "_foreach_copy_":
         copy = torch.ops.aten.copy_.default
         return [call for pair in zip(*args[:2], strict=True) for call in bind(copy, pair, {}, [])]

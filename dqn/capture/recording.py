@@ -40,8 +40,8 @@ class Place:
 
     @classmethod
     def of(cls, x: Tensor) -> Self:
-        if x.layout != torch.strided or x.is_complex() or x._is_zerotensor():
-            raise NotRepeatable("a tensor is sparse, complex or only stands for zeros")
+        if x.layout != torch.strided or x.is_complex() or x.is_neg() or x._is_zerotensor():
+            raise NotRepeatable("a tensor is sparse, complex or only stands for its values")
         return cls(x.untyped_storage(), x.dtype, (x.storage_offset(), x.shape, x.stride()))
 
     def tensor(self, storage: UntypedStorage) -> Tensor:
@@ -62,6 +62,12 @@ class Operation(NamedTuple):
 
     def writes(self) -> set[UntypedStorage]:
         return storages([self.results, self.written])
+
+
+def name_of(operator: Any) -> str:
+    """Without its overload. A user's own operator keeps its namespace, to pass for no other."""
+    name = operator.overloadpacket.__name__
+    return name if operator.namespace in ("aten", "mkldnn") else f"{operator.namespace}::{name}"
 
 
 def record(function: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[list[Operation], Any]:
@@ -101,6 +107,8 @@ class _Recorder(TorchDispatchMode):
 
         result = operator(*args, **kwargs)
         several = result if isinstance(result, tuple | list) else [result]
+        if any(isinstance(x, list) for x in several):
+            raise NotRepeatable(f"{operator.__name__} gives lists of tensors")
         results = [] if written else convert(several, Tensor, Place.of)
         operation = Operation(operator, places, named, results, written)
         if written or operation.writes() - operation.reads():  # or else it is only a view

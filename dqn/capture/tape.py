@@ -10,7 +10,16 @@ from torch import Tensor, UntypedStorage
 
 from dqn.capture.kernels import Call, bind, link
 from dqn.capture.native.elementwise import FORMULAS
-from dqn.capture.recording import NotRepeatable, Operation, Place, convert, found, record, storages
+from dqn.capture.recording import (
+    NotRepeatable,
+    Operation,
+    Place,
+    convert,
+    found,
+    name_of,
+    record,
+    storages,
+)
 from dqn.common.errors import require
 
 T = TypeVar("T")
@@ -22,15 +31,23 @@ class Tape(Generic[T]):
         self._function = function
         self._inputs = [torch.from_numpy(array.copy()) for array in arrays]
         self._input_arrays = [tensor.numpy() for tensor in self._inputs]
-        operations, self._result = record(function, self._inputs)
+        self._calls, self._next_check = 0, CHECK_FACTOR
+        self._build()
+
+    def _build(self) -> None:
+        operations, self._result = record(self._function, self._inputs)
         self._outline = _outline(operations)
         kept = storages(convert(self._result, Tensor, Place.of))
         self._kernels = _bound(_without_unused(_without_constants(operations), kept), kept)
-        self._calls, self._next_check = 0, CHECK_FACTOR
+        made = storages([operation.results for operation in operations])
+        self._borrowed = list(set().union(*(operation.reads() for operation in operations)) - made)
+        self._addresses = list(map(UntypedStorage.data_ptr, self._borrowed))
 
     def __call__(self, *arrays: np.ndarray) -> T:
         for position, place in enumerate(self._input_arrays):
             place[...] = arrays[position]
+        if self._addresses != list(map(UntypedStorage.data_ptr, self._borrowed)):
+            self._build()  # `share_memory_`, for one, moves a tensor from under the kernels.
         self._calls += 1
         if self._calls == self._next_check:
             self._check()
@@ -59,7 +76,8 @@ def _outline(operations: list[Operation]) -> list[Any]:
     def describe(place: Place) -> Any:
         return place.layout if place.storage in made else (place.layout, place.storage)
 
-    return [(x.operator, convert([x.args, x.kwargs], Place, describe)) for x in operations]
+    arguments = convert([[x.args, x.kwargs] for x in operations], float, repr)  # NaN != NaN
+    return [[x.operator for x in operations], convert(arguments, Place, describe)]
 
 
 def _without_constants(operations: list[Operation]) -> list[Operation]:
@@ -68,8 +86,10 @@ def _without_constants(operations: list[Operation]) -> list[Operation]:
     constant: set[UntypedStorage] = set()
     varying = []
     for operation in operations:
-        name = operation.operator.__name__
-        reads_only_a_shape = name.startswith("new_") or "_like." in name
+        name = name_of(operation.operator)
+        reads_only_a_shape = "::" not in name and (
+            name.startswith("new_") or name.endswith("_like")
+        )
         writes = operation.writes()
         if (reads_only_a_shape or operation.reads() <= constant) and not writes & changed:
             constant |= writes
@@ -117,7 +137,7 @@ def _bound(operations: list[Operation], kept: set[UntypedStorage]) -> list[Call]
 
 def _may_overwrite(operation: Operation, storage: UntypedStorage) -> bool:
     """Whether each result depends on just the number in `storage` whose place it would take."""
-    if operation.operator.overloadpacket.__name__ not in FORMULAS:
+    if name_of(operation.operator) not in FORMULAS:
         return False
     [result] = operation.results
     return all(

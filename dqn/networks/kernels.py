@@ -33,7 +33,7 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def silu(x: Tensor) -> Tensor:
-    """PyTorch rounds the last few values of a tensor differently, unless they fill whole vectors.
+    """PyTorch's own kernel rounds a tensor's last values differently, unless they fill a vector.
 
     A seed's result would then depend on its place among the others.
     """

@@ -267,3 +267,48 @@ def test_large_operators_keep_pytorchs_threads():
         torch.set_num_threads(threads)
         [bound] = kernels.bind(aten.relu.default, [x], {}, [x.clone()])
         assert isinstance(bound, native.Kernel) == is_native
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((10**6, 2), 0), ((2, 10**7), 1)])
+def test_a_long_sum_does_not_drift(shape, axis):
+    result = Captured(lambda x: x.mean(axis), CPU, True)(np.full(shape, 0.1, np.float32))
+    np.testing.assert_allclose(result, 0.1, rtol=1e-6)
+
+
+def test_kernels_follow_a_tensor_whose_memory_moves():
+    weights, x = torch.ones(100_000), np.full(1, 2, np.float32)
+    captured = Captured(lambda x: x * weights, CPU, True)
+    captured(x)
+    weights.share_memory_().fill_(3)
+    assert captured(x).unique().tolist() == [6]
+
+
+def test_a_users_operator_does_not_pass_for_pytorchs():
+    with torch.library._scoped_library("mine", "DEF") as library:
+        library.define("relu(Tensor x) -> Tensor")
+        library.impl("relu", lambda x: x.flip(0), "CPU")
+        captured = Captured(lambda x: torch.ops.mine.relu(x * 2), CPU, True)
+        assert captured(np.array([-1, 2], np.float32)).tolist() == [4, -2]
+
+
+def from_its_own_column(x):
+    x = x * 1
+    x -= x[:, :1]
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        from_its_own_column,
+        lambda x: x.masked_fill(x > 0, float("nan")),
+        lambda x: x.clamp(0, float("nan")),
+        lambda x: x.clone().fill_(1 + 0j),
+        lambda x: x.sum().to(torch.uint8).to(torch.uint16) + x.long(),
+        lambda x: x.repeat(200, 200).T.contiguous().argmax(1),
+    ],
+)
+def test_rare_forms_agree_with_pytorch_call_after_call(function):
+    captured = Captured(function, CPU, True)
+    for x in np.random.default_rng(0).standard_normal((9, 3, 4), np.float32):
+        torch.testing.assert_close(captured(x), function(torch.from_numpy(x)), equal_nan=True)

@@ -2,11 +2,17 @@
 
 A call of PyTorch's costs more than a small layer's arithmetic, and a row of these kernels runs in
 one call. They know nothing of Q-learning, and each is tested against the operator that it replaces.
+
+To add one, write a function into a module's KERNELS (or a formula into `elementwise.FORMULAS`), and
+a case into tests/dqn/test_native.py. Arguments that its signature lacks, such as `alpha=`, send the
+operator back to PyTorch, as `only_if` does. `print(kernel_for(...).text())` shows what it wrote.
 """
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from torch import Tensor
 
 from dqn.capture.native import convolution, elementwise, indexing, matmul, rows
 from dqn.capture.native.loops import Kernel
@@ -30,6 +36,8 @@ def kernel_for(
     write = KERNELS.get(name.removesuffix("_"))
     if write is None or not (results or name.endswith("_")):
         return None
+    if not results and any(_overlaps_unevenly(args[0], x) for x in args[1:]):
+        return None
     code = Kernel(this_machine().vector_bytes)
     arguments = (code, *(results or args[:1]), *args)
     try:
@@ -41,3 +49,10 @@ def kernel_for(
     except Unsupported:
         return None
     return code
+
+
+def _overlaps_unevenly(changed: Any, read: Any) -> bool:
+    """As in `x -= x[:, :1]`, whose result depends on the order of the work."""
+    if not (isinstance(changed, Tensor) and isinstance(read, Tensor)):
+        return False
+    return changed.untyped_storage() is read.untyped_storage() and not changed.is_set_to(read)

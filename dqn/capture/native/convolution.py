@@ -17,10 +17,11 @@ def convolution(
     code: Kernel, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any
 ) -> None:
     patches, pixels = _patches(x, weight, *geometry), _pixels(out)
+    only_if(out[:, 0].numel() >= 16)  # Fewer do not pay for rearranging the weights.
     filters = _filters(weight).permute(1, 2, 0)
-    copy(code, turned := x.new_empty(filters.shape), filters)
+    copy(code, matrices := x.new_empty(filters.shape), filters)
     copy(code, pixels, 0 if bias is None else bias)
-    _add_products(code, pixels, patches, turned)
+    _add_products(code, pixels, patches, matrices)
 
 
 def convolution_backward(
@@ -34,19 +35,20 @@ def convolution_backward(
     bias_shape: Any,
     *geometry_and_wanted: Any,
 ) -> None:
-    geometry, slopes = geometry_and_wanted[:-1], _pixels(gradient)
+    geometry, gradients = geometry_and_wanted[:-1], _pixels(gradient)
     patches = _patches(x, weight, *geometry)
     if for_x is not None:
         copy(code, for_x, 0)
-        # An image's patches overlap, so a tile takes the same patch of several images.
-        views = _patches(for_x, weight, *geometry), slopes
+        # An image's patches overlap, so a tile takes the same patch of several images:
+        # [output row, output column, filter row, image, ...]
+        views = _patches(for_x, weight, *geometry), gradients
         to, origin = (view.permute(1, 3, 2, 0, 4) for view in views)
         _add_products(code, to, origin, _filters(weight).transpose(0, 1))
     if for_weight is not None:
         filters = _filters(for_weight).permute(1, 2, 0)
-        copy(code, turned := x.new_empty(filters.shape), 0)
-        _add_products(code, turned, patches.mT, slopes)
-        copy(code, filters, turned)
+        copy(code, matrices := x.new_empty(filters.shape), 0)
+        _add_products(code, matrices, patches.mT, gradients)
+        copy(code, filters, matrices)
     if for_bias is not None:
         Reduction()(code, for_bias, _channels_last(gradient).flatten(0, 2), [0])
 

@@ -1,4 +1,8 @@
-"""Operators that treat each place of a tensor alone. A formula has its operator's arguments."""
+"""Operators that treat each place of a tensor alone.
+
+A formula has its operator's name and arguments. Naming one in FORMULAS also lets a tape write its
+result over an input, so it must read no other place than the one that it writes.
+"""
 
 import inspect
 import operator
@@ -11,6 +15,7 @@ from torch import Tensor
 
 from dqn.capture.native.loops import Kernel
 from dqn.capture.native.values import (
+    TYPES,
     Value,
     exp,
     intrinsic,
@@ -57,10 +62,12 @@ def _apply(
     only_if(set(kwargs) <= set(inspect.signature(formula).parameters))
     dtype = torch.result_type(*args) if formula in COMPARISONS.values() else out.dtype
     tensors = [x for x in args if isinstance(x, Tensor)]
+    only_if(tensors and all(x.dtype in TYPES for x in tensors))
     only_if(
         dtype in ARITHMETIC and all(torch.promote_types(x.dtype, dtype) == dtype for x in tensors)
     )
-    only_if(all(x.dim() <= out.dim() for x in tensors))  # or else it reduces
+    only_if(all(x.dim() <= out.dim() for x in tensors))  # or else it is a loss that reduces
+    only_if(all(x == x for x in args if isinstance(x, float)))  # NaN has rules of its own.
     for to, *views in code.vectors([out, *(x.expand_as(out) for x in tensors)]):
         values = (view.load().to(dtype) for view in views)
         to.store(formula(*(next(values) if isinstance(x, Tensor) else x for x in args), **kwargs))

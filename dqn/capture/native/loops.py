@@ -1,19 +1,23 @@
 """Memory and loops in a kernel. Shapes and strides are constants; only addresses are arguments.
 
 A Python `for` over one of these generators writes its body into the kernel's loop, once for
-whole blocks and once more for any remainder.
+whole blocks and once more for any remainder. So never leave one early, and carry a value from one
+round to the next in a `Variable`. An index is a `Value`, or an int where there is only one round.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dqn.capture.native.values import TYPES, Listing, Value, only_if, type_of
+
+# A row with gaps that spans more numbers than this misses the cache. PyTorch takes those in blocks.
+LONGEST_SPAN = 131_072
 
 
 @dataclass(slots=True)
@@ -137,19 +141,23 @@ class Kernel(Listing):
 
     def each(self, tensors: Sequence[Tensor], inner: int) -> Iterator[list[View]]:
         """The last `inner` axes of the tensors, at each place along the first one's others."""
-        views = [self.view(tensor) for tensor in tensors]
-        yield from self._nested(views, _merge(views, tensors[0].dim() - inner))
+        views = self._merged(tensors, inner)
+        only_if(inner != 1 or all(_is_near(view, -1) for view in views))
+        yield from self._nested(views, len(views[0].shape) - inner)
 
     def vectors(self, tensors: Sequence[Tensor], inner: int = 0) -> Iterator[list[View]]:
         """As `each`, with one more axis in front: a register's worth of neighbouring places."""
         first, count = tensors[0], tensors[0].dim() - inner
         in_memory = sorted(range(count), key=first.stride, reverse=True)
-        views = [self.view(x.permute([*in_memory, *range(count, x.dim())])) for x in tensors]
-        for rows in self._nested(views, _merge(views, count) - 1):
+        views = self._merged(
+            [x.permute([*in_memory, *range(count, x.dim())]) for x in tensors], inner
+        )
+        for rows in self._nested(views, len(views[0].shape) - inner - 1):
             yield from self.along(rows)
 
     def along(self, views: Sequence[View]) -> Iterator[list[View]]:
         """The first axis in pieces that fit a register, or place by place if it has gaps."""
+        only_if(all(_is_near(view, 0) for view in views))
         for start, length in self.blocks(views[0].shape[0], self.lanes(views)):
             yield [view.narrow(0, start, length) for view in views]
 
@@ -164,19 +172,26 @@ class Kernel(Listing):
         for index in self.range(views[0].shape[0]):
             yield from self._nested([view[index] for view in views], depth - 1)
 
+    def _merged(self, tensors: Sequence[Tensor], inner: int) -> list[View]:
+        """With as few axes before the last `inner` as can be, but at least one."""
+        outer = tensors[0].dim() - inner
+        axes: list[tuple[int, list[int]]] = []  # a length, and each tensor's stride
+        for axis in range(outer):
+            length, strides = tensors[0].shape[axis], [x.stride(axis) for x in tensors]
+            if axes and axes[-1][1] == [stride * length for stride in strides]:
+                length *= axes.pop()[0]
+            if length > 1:
+                axes.append((length, strides))
+        lengths, steps = zip(*axes or [(1, [0] * len(tensors))], strict=True)
+        return [
+            replace(
+                self.view(x),
+                shape=(*lengths, *x.shape[outer:]),
+                strides=(*own, *x.stride()[outer:]),
+            )
+            for x, own in zip(tensors, zip(*steps, strict=True), strict=True)
+        ]
 
-def _merge(views: list[View], count: int) -> int:
-    """Makes the first `count` axes as few as can be, but at least one. Returns how many."""
-    shape = views[0].shape
-    axes: list[tuple[int, list[int]]] = []  # a length, and each view's stride
-    for axis in range(count):
-        length, strides = shape[axis], [view.strides[axis] for view in views]
-        if axes and axes[-1][1] == [stride * length for stride in strides]:
-            length *= axes.pop()[0]
-        if length > 1:
-            axes.append((length, strides))
-    axes = axes or [(1, [0] * len(views))]
-    for number, view in enumerate(views):
-        view.shape = (*(length for length, _ in axes), *view.shape[count:])
-        view.strides = (*(strides[number] for _, strides in axes), *view.strides[count:])
-    return len(axes)
+
+def _is_near(view: View, axis: int) -> bool:
+    return view.strides[axis] <= 1 or view.strides[axis] * (view.shape[axis] - 1) <= LONGEST_SPAN

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import llvmlite.binding as llvm
 
@@ -63,17 +63,9 @@ class Machine:
         entries = []
         for kernel, table in zip(kernels, tables, strict=True):
             entries += [self._addresses[kernel.text()], ctypes.addressof(table)]
-        play, program = (
-            ctypes.CFUNCTYPE(ctypes.c_int)(self._addresses[_PLAY]),
-            _table([*entries, 0]),
-        )
-
-        def call() -> None:
-            if play(program):
-                raise IndexError("an index is out of range: capture=false shows where")
-
-        call.memory = self, tables, [kernel.tensors for kernel in kernels]  # type: ignore[attr-defined]
-        return call
+        play = ctypes.CFUNCTYPE(ctypes.c_int)(self._addresses[_PLAY])
+        in_use = self, tables, [kernel.tensors for kernel in kernels]
+        return partial(_run, play, _table([*entries, 0]), in_use)
 
 
 @cache
@@ -81,6 +73,11 @@ def this_machine() -> Machine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return Machine(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def _run(play: Callable[..., int], table: ctypes.Array, kept_alive: object) -> None:
+    if play(table):
+        raise IndexError("an index is out of range: capture=false shows where")
 
 
 def _table(addresses: list[int]) -> ctypes.Array:

@@ -18,9 +18,9 @@ def baddbmm(code: Kernel, out: Tensor, bias: Tensor, left: Tensor, right: Tensor
     rows, (terms, columns) = left.shape[-2], right.shape[-2:]
     bias = bias.expand_as(out)
     if right.stride(-1) != 1 and 2 * rows * (terms + columns) < terms * columns:
-        turned = out.new_empty(out.mT.shape)  # The two small matrices are cheaper to transpose.
-        products(code, turned, bias.mT, right.mT, left.mT)
-        copy(code, out, turned.mT)
+        flipped = out.new_empty(out.mT.shape)  # The two small matrices are cheaper to transpose.
+        products(code, flipped, bias.mT, right.mT, left.mT)
+        copy(code, out, flipped.mT)
     elif right.stride(-1) == 1 and terms * columns > CACHED and rows <= BAND:
         copy(code, out, bias)
         products(code, out, out, left, right, BAND)
@@ -43,10 +43,11 @@ def products(
     """out = start + left @ right. With `out` as `start`, products that share a place add up."""
     only_if(out.dtype == torch.float32 and (out.stride(-1) == 1 or out.shape[-1] == 1))
     terms, columns = right.shape[-2:]
+    only_if(columns > 1 or terms <= 512)  # One column fills only one lane.
     # A tile is two registers wide. AVX-512 has 32 of them, and other processors may have 16.
-    width = min(code.vector_bytes // 2, columns)
+    width = min(2 * code.vector_bytes // out.element_size(), columns)
     heights = (8, 10, 9, 7, 6) if code.vector_bytes == 64 else (4, 5, 6)
-    height = min(heights, key=lambda height: -out.shape[-2] % height)
+    height = min(heights, key=lambda height: -out.shape[-2] % height)  # the best fit
     # A transposed matrix is gathered once for all the tiles that share its columns.
     packed = code.view(right.new_empty(terms, width)) if right.stride(-1) != 1 else None
     for to, first, a, b in code.each([out, start, left, right], inner=2):

@@ -21,12 +21,13 @@ def total(
 ) -> Value:
     """The sum of `term` over the rows' places."""
     code, [length] = rows[0].code, rows[0].shape
-    first, lanes = code.constant(start, rows[0].dtype), min(code.lanes(rows), length)
+    lanes = min(code.lanes(rows), length)
+    first = code.constant(start, _precise_enough(rows[0].dtype, length // lanes))
     sums = {size: Variable(code, first.spread(size)) for size in (lanes, length % lanes) if size}
     for parts in code.along(rows):
         so_far = sums[parts[0].shape[0]]
-        so_far.set(combine(so_far.get(), term(*(part.load() for part in parts))))
-    return reduce(combine, (each.get().across_lanes(combine) for each in sums.values()))
+        so_far.set(combine(so_far.get(), term(*(part.load() for part in parts)).to(first.dtype)))
+    return reduce(combine, (x.get().across_lanes(combine) for x in sums.values())).to(rows[0].dtype)
 
 
 @dataclass
@@ -49,10 +50,12 @@ class Reduction:
                 result = total(self.term, row, combine=self.combine, start=self.start)
                 to.store(self.finish(result, x.shape[axis]))
             return
+        first = code.constant(self.start, _precise_enough(x.dtype, x.shape[axis]))
         for to, rows in code.vectors(tensors, inner=1):
-            so_far = Variable(code, code.constant(self.start, x.dtype).spread(to.shape[0]))
+            so_far = Variable(code, first.spread(to.shape[0]))
             for place in code.range(x.shape[axis]):
-                so_far.set(self.combine(so_far.get(), self.term(rows.narrow(1, place, 1).load())))
+                term = self.term(rows.narrow(1, place, 1).load())
+                so_far.set(self.combine(so_far.get(), term.to(first.dtype)))
             to.store(self.finish(so_far.get(), x.shape[axis]))
 
 
@@ -70,6 +73,7 @@ def argmax(
     """The first of the greatest, where NaN is greater than all."""
     only_if(axis is not None and x.dim() and x.is_floating_point())
     assert axis is not None
+    only_if(x.shape[axis] <= 64)  # One place at a time is slow on longer rows.
     for to, row in code.each(_axis_last(axis, [out if keepdim else out.unsqueeze(axis), x]), 1):
         best, best_place = (
             Variable(code, row[0].load()),
@@ -77,7 +81,8 @@ def argmax(
         )
         for place in code.range(row.shape[0] - 1):
             value, so_far = row[place + 1].load(), best.get()
-            wins = (so_far <= so_far) & ((value > so_far) | value.differs(value))
+            is_number = so_far <= so_far  # false for NaN alone
+            wins = is_number & ((value > so_far) | value.differs(value))
             best.set(where(wins, value, so_far))
             best_place.set(where(wins, place + 1, best_place.get()))
         to.store(best_place.get())
@@ -137,6 +142,11 @@ def layer_norm_backward(
         stretch = stretch * scale * scale / shape[0]
         for part, slope, values in code.along([to, slopes, row]):
             part.store((slope.load() - shift - (values.load() - mean) * stretch) * scale)
+
+
+def _precise_enough(dtype: torch.dtype, terms: int) -> torch.dtype:
+    """A long running sum drifts in float32, where PyTorch's cascade of short ones does not."""
+    return dtype if terms <= 256 else torch.float64
 
 
 def _axis_last(axis: int, tensors: Sequence[Tensor]) -> list[Tensor]:

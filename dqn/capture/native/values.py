@@ -1,7 +1,7 @@
 """Numbers in a kernel. Arithmetic on them writes LLVM instructions, so a formula reads as one.
 
 A value has one or more lanes, and each lane rounds exactly as a lone number would. So no result
-depends on its place in a tensor, and no seed's on how many others there are.
+depends on its place in a tensor.
 """
 
 from __future__ import annotations
@@ -48,7 +48,9 @@ class Listing:
         return name
 
     def constant(self, number: float, dtype: torch.dtype) -> Value:
+        only_if(not isinstance(number, complex))
         if not dtype.is_floating_point:
+            only_if(abs(number) < 2**63)
             return Value(self, dtype, 1, str(int(number != 0 if dtype == torch.bool else number)))
         rounded = ctypes.c_float(number).value if dtype == torch.float32 else number
         return Value(self, dtype, 1, "0x" + struct.pack(">d", rounded).hex())
@@ -60,6 +62,8 @@ def type_of(dtype: torch.dtype, lanes: int) -> str:
 
 @dataclass(slots=True, eq=False)
 class Value:
+    """Integers compare as signed. For equality there is `differs`: `==` writes no instruction."""
+
     code: Listing
     dtype: torch.dtype
     lanes: int
