@@ -1,7 +1,8 @@
 # @package _global_
 # For the papers' agents: one-step targets need many more updates than the preset, and gentler ones.
-steps: 100_000
-steps_per_update: 5
+# With half the steps for the same updates, one seed of plain DQN in eight overestimates and fails.
+steps: 200_000
+steps_per_update: 10
 batch_size: 64
 gamma: 0.99
 lr:
