@@ -73,8 +73,7 @@ class EnvBatch:
         try:
             for row in range(count) if active is None else np.flatnonzero(active).tolist():
                 observation, reward, is_terminal, is_cut, info = self.envs[row].step(choices[row])
-                is_plain = type(reward) is float and math.isfinite(reward)
-                rewards[row] = reward if is_plain else _checked_reward(reward)
+                rewards[row] = _checked_reward(reward)
                 if is_terminal or is_cut:
                     (terminated if is_terminal else truncated)[row] = True
                     self._copy(self._final, row, observation, None if is_terminal else info)

@@ -41,10 +41,8 @@ def _scatter(
         copy(code, out, x)
     for places, row, values in code.each(_rows(axis, index, out, source), inner=1):
         for column in code.range(places.shape[0]):
-            to, value = (
-                row[code.checked(places[column].load(), row.shape[0])],
-                values[column].load(),
-            )
+            to = row[code.checked(places[column].load(), row.shape[0])]
+            value = values[column].load()
             to.store(to.load() + value if adds else value)
 
 
