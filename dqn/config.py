@@ -90,6 +90,7 @@ class EvalConfig:
     episodes: int = 100  # for the final score
     times: int = 10  # points on the evaluation curve, the final one included
     curve_episodes: int = 4  # for each of the earlier points
+    epsilon: float = 0.0  # the chance of a random action while a policy is scored
     num_envs: int = 25
     max_episode_steps: int | None = None  # by default the time limit, or 10,000 without one
     video: bool = False  # a film of the first seed's final policy, in TensorBoard's Images tab
@@ -237,6 +238,6 @@ _POSITIVE = (
     *("munchausen.temperature", "checkpoint_every_seconds"),
 )
 _NOT_NEGATIVE = ("seed", "learning_starts", "cql_weight", "num_workers")
-_FRACTIONS = ("gamma", "replay.alpha", "replay.beta", "munchausen.alpha")
+_FRACTIONS = ("gamma", "eval.epsilon", "replay.alpha", "replay.beta", "munchausen.alpha")
 
 ConfigStore.instance().store("dqn_schema", Config)

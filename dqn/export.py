@@ -8,7 +8,6 @@ import logging
 import os
 import warnings
 from dataclasses import asdict, dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from omegaconf import DictConfig
 
 from dqn.common import cli, terminal
 from dqn.common.errors import UserError, require
+from dqn.common.extras import require_extra
 
 if TYPE_CHECKING:
     from dqn.envs.spaces import Interface, Observations
@@ -41,10 +41,7 @@ def export(
     run: str | os.PathLike, out: str | os.PathLike | None = None, torso: "Torso | None" = None
 ) -> dict[Path, float]:
     """Write policy.onnx beside each policy. Returns each file with its relative error."""
-    require(
-        all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))),
-        "export needs: pip install 'deep-q-lab[onnx]'",
-    )
+    require_extra("onnx", "export")
     from dqn.common.runs import atomic_write
     from dqn.policy import beside, load, policy_files
 
