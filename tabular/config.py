@@ -8,13 +8,13 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 
 from dqn.common.errors import UserError, did_you_mean, require, require_choice, require_range
+from dqn.common.spreadsheets import DECIMAL_MARKS
 from dqn.envs.config import EnvConfig
 from dqn.schedules import SCHEDULES, Schedule
 
 DEFAULT_GAMMA = 0.99
 MAX_EPISODE_STEPS = 1_000_000  # that a learner remembers, for Monte Carlo and n-step returns
 MC_CONTROL_EPISODE_STEPS = 10_000  # with no time limit, a policy that loops would never be updated
-DECIMAL_MARKS = {"point": ".", "comma": ","}
 TIME_SCALES = ("decay_visits", "decay_steps", "decay_episodes", "decay_fraction")
 SCHEDULE_KEYS = ("schedule", "start", "end", *TIME_SCALES)
 

@@ -145,7 +145,7 @@ def _label(labels: np.ndarray | None, index: int) -> str:
 
 
 def _grid(layout: Layout, V: np.ndarray, policy: np.ndarray | None) -> list[str]:
-    decimals = max(0, 2 - math.floor(math.log10(max(abs(V).max(), 1e-4))))
+    decimals = max(0, 2 - math.floor(math.log10(abs(V).max(initial=1e-4))))
 
     def cell(state: int, kind: str) -> str:
         if kind not in layout.STANDING:
