@@ -1,5 +1,6 @@
 """How good a table is: exactly, where the model is known, and on fresh episodes."""
 
+import bisect
 import contextlib
 from typing import Any
 
@@ -12,6 +13,8 @@ from tabular.mdp import MDP
 from tabular.policies import greedy_policy, normalised
 from tabular.problems.problem import Problem
 from tabular.tables import Tables
+
+FINAL_STREAM = 2  # of random numbers. The learner draws on 0 and 1, and its curve on later ones.
 
 
 class Oracle:
@@ -84,15 +87,18 @@ def completed(policy: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     return normalised(np.where(policy.any(axis=-1, keepdims=True), policy, allowed))
 
 
-def play(problem: Problem, tables: Tables, config: Config) -> dict[str, Any]:
+def play(
+    problem: Problem, tables: Tables, config: Config, stream: int = FINAL_STREAM
+) -> dict[str, Any]:
     """The undiscounted returns of the tables' policy, on fresh episodes of the real environment."""
     policy, episodes, seed = tables.policy, config.eval_episodes, config.seed
     if (Q := tables.Q_by_step) is not None:
         given = config.method == "policy_evaluation"
         policy = np.broadcast_to(policy, Q.shape) if given else greedy_policy(Q)
-    rng = np.random.default_rng([seed, 2])  # apart from the streams that the learner drew on
+    rng = np.random.default_rng([seed, stream])
     limit = len(policy) if policy.ndim == 3 else problem.time_limit or config.eval_max_steps
     allowed = np.ones(problem.actions.size, bool)
+    totals: dict[Any, list[float]] = {}  # each state's cumulative probabilities, once it is met
     returns, capped = np.zeros(episodes), 0
     with problem.make_env() as env:
         for episode in range(episodes):
@@ -101,8 +107,10 @@ def play(problem: Problem, tables: Tables, config: Config) -> dict[str, Any]:
                 if problem.masked:
                     allowed = problem.action_mask(env, observation, info)
                 state = problem.states.index(observation)
-                chances = policy[t, state] if policy.ndim == 3 else policy[state]
-                action = int(rng.choice(len(allowed), p=completed(chances, allowed)))
+                at = (t, state) if policy.ndim == 3 else state
+                if problem.masked or at not in totals:
+                    totals[at] = completed(policy[at], allowed).cumsum().tolist()
+                action = bisect.bisect(totals[at], rng.random() * totals[at][-1])
                 observation, reward, terminated, truncated, info = env.step(
                     problem.actions.value(action)
                 )

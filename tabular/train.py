@@ -12,7 +12,8 @@ from tabular.config import Config, checked
 _FILE_KEYS = ("env.id", "policy", "behaviour", "initial_values", "prior_model")
 
 
-def job(composed: DictConfig) -> None:
+def job(composed: DictConfig) -> float:
+    """One run, or one job of a sweep. Returns the score that a search maximises."""
     config = checked(cli.typed(composed, Config))
 
     # Only now, so that --help and a typo need not wait for SciPy and Gymnasium.
@@ -22,7 +23,7 @@ def job(composed: DictConfig) -> None:
 
     problem = problem_from(config.env.id, config) if config.env.id else None
     side_by_side = sweeps.uses_plugin("launcher", "joblib")  # Their progress bars would collide.
-    session.run(config, problem, cli.output_folder(), side_by_side, sweeps.in_sweep())
+    return session.run(config, problem, cli.output_folder(), side_by_side, sweeps.in_sweep()).score
 
 
 def _for_hydra(word: str) -> str:

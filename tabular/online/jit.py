@@ -5,7 +5,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -14,19 +14,17 @@ from numba.extending import intrinsic, register_jitable
 
 from dqn import schedules
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 # Nothing compiled here allocates, so reference counting (NRT) is off: it would cost more than
 # the learning does.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def compiled(function: F) -> F:
+def compiled[F: Callable[..., Any]](function: F) -> F:
     """Lets compiled code call `function`, which stays plain Python for any other caller."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
-def entry_point(function: F, variant: str) -> F:
+def entry_point[F: Callable[..., Any]](function: F, variant: str) -> F:
     """Compiles `function` on its first call, and keeps the result on disk.
 
     Numba notices edits to the function's own file only. Naming the cache after all the sources

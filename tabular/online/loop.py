@@ -3,7 +3,9 @@
 import functools
 from collections.abc import Callable
 
-from tabular.online.acting import action_probability, choose_action, improve
+import numpy as np
+
+from tabular.online.acting import action_probability, choose_action, draw, improve
 from tabular.online.agent import Agent
 from tabular.online.jit import compiled, entry_point
 from tabular.online.rules import Rule, Transition, at
@@ -51,6 +53,24 @@ def replay_loop(learn: Rule) -> Callable[[Agent, int], None]:
                 end_episode(agent, transition["terminated"])
 
     return entry_point(replay, learn.__name__)
+
+
+@functools.cache
+def playing_loop() -> Callable[[np.ndarray, World, int], float]:
+    """The mean undiscounted return of a policy over so many episodes, with no learning."""
+
+    def play(policy: np.ndarray, world: World, episodes: int) -> float:
+        total = 0.0
+        for _ in range(episodes):
+            state = reset(world)
+            for _ in range(world.time_limit):
+                state, reward, terminated, _ = step(world, draw(policy, state, world.rng))
+                total += reward
+                if terminated:
+                    break
+        return total / episodes
+
+    return entry_point(play, "model")
 
 
 @compiled

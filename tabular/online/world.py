@@ -90,8 +90,8 @@ def _ask(world: World, action: int) -> tuple[int, float, bool, bool]:
     return INDEX(answer[STATE]), answer[REWARD], answer[TERMINATED] != 0, answer[TRUNCATED] != 0
 
 
-def model_world(mdp: MDP, time_limit: int, seed: int) -> World:
-    rng, hidden_state = random_state(seed, stream=1), np.zeros(1, INDEX)
+def model_world(mdp: MDP, time_limit: int, seed: int, stream: int = 1) -> World:
+    rng, hidden_state = random_state(seed, stream), np.zeros(1, INDEX)
     return World(0, np.ones(5), int(time_limit), rng, hidden_state, mdp.n_actions, *_packed(mdp))
 
 

@@ -99,7 +99,7 @@ def _notes(config: Config, results: list[Any]) -> list[str]:
         )
     if config.episodes and any(result["episodes"] < config.episodes for result in results):
         notes.append(f"the {config.steps:,} steps ran out before the episodes did: raise steps")
-    if any("regret" in result and result["regret"] is None for result in results):
+    if any(result.get("never_ends") for result in results):
         notes.append("a greedy policy never ends, so it has no exact value at gamma 1")
     if capped := total("eval_episodes_capped"):
         notes.append(

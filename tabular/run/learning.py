@@ -4,17 +4,21 @@ import contextlib
 import math
 import sys
 import time
+from dataclasses import replace
 from typing import Any
 
 from dqn.common.errors import require
 from dqn.common.events import EventLog
 from dqn.common.runs import atomic_write
+from dqn.envs import restore
 from tabular.config import is_monte_carlo
 from tabular.offline.csv_format import Recorder
 from tabular.online.learner import Learner
+from tabular.online.loop import playing_loop
+from tabular.online.world import model_world
 from tabular.run.parallel import Report
-from tabular.scoring import Oracle
-from tabular.tables import TABLES_FILE
+from tabular.scoring import FINAL_STREAM, Oracle, completed, play
+from tabular.tables import TABLES_FILE, Tables
 
 EPISODES_FILE = "episodes.csv"
 
@@ -72,7 +76,29 @@ def _run_with_curves(
         if new["episodes"]:
             values["episode/return"] = mean_return = new["total_return"] / new["episodes"]
             values["episode/length"] = new["episode_start"] / new["episodes"]
+        values["episode/count"] = clock["episodes"]
+        tables = learner.tables
+        if config.eval_episodes:
+            values["eval/return"] = _return_without_exploring(learner, tables, point)
         if oracle is not None:
-            scores = oracle.score(learner.tables).items()
+            scores = oracle.score(tables).items()
             values |= {f"exact/{name}": score for name, score in scores if score is not None}
         log.scalars(learner.steps, values)
+
+
+def _return_without_exploring(learner: Learner, tables: Tables, point: int) -> float:
+    """On episodes of its own, which leave the learner's random numbers as they were."""
+    problem, config, stream = learner.problem, learner.config, FINAL_STREAM + point
+    if problem.samples_model and problem.model is not None:
+        limit = problem.time_limit or config.eval_max_steps
+        world = model_world(problem.model, limit, config.seed, stream)
+        return playing_loop()(
+            completed(tables.policy, problem.allowed), world, config.eval_episodes
+        )
+    # Real steps are slow, so the whole curve gets about as many episodes as the final score.
+    share = replace(config, eval_episodes=math.ceil(config.eval_episodes / config.log_points))
+    learners_random = restore.global_random_state()
+    try:
+        return play(problem, tables, share, stream)["eval_return_mean"]
+    finally:
+        restore.set_global_random_state(learners_random)

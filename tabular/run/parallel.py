@@ -8,11 +8,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 from dqn.common.terminal import Progress
-
-T = TypeVar("T")
 
 # A job calls this with its progress and its latest mean return. It answers whether to stop.
 Report = Callable[[int, float], bool]
@@ -20,7 +18,7 @@ Report = Callable[[int, float], bool]
 _forked_job: Any = None
 
 
-def run_seeds(
+def run_seeds[T](
     job: Callable[[int, Report], T], count: int, workers: int | None, holds_gil: bool, bar: Progress
 ) -> list[T]:
     """`job(index, report)` for each index below `count`. One that fails stops no other."""
@@ -78,7 +76,7 @@ def _run_inherited(index: int) -> Any:
     return _forked_job(index)
 
 
-def _at_once(job: Callable[[int], T], index: int) -> "futures.Future[T]":
+def _at_once[T](job: Callable[[int], T], index: int) -> futures.Future[T]:
     future: futures.Future[T] = futures.Future()
     try:
         future.set_result(job(index))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,7 +22,10 @@ from tabular.run.solving import NOTHING_TO_DO, solution
 from tabular.tables import TABLES_FILE, Tables, load
 
 DASHBOARD = {
-    "Performance": {"Return": ["episode/return"], "Episode length": ["episode/length"]},
+    "Performance": {
+        "Return": ["episode/return", "eval/return"],
+        "Episode length": ["episode/length"],
+    },
     "Against the exact answer": {
         "Regret of the greedy policy": ["exact/regret"],
         "Error of V and Q": ["exact/value_error", "exact/q_error"],
@@ -37,6 +41,7 @@ DASHBOARD = {
     },
 }
 _FINAL = ("regret", "value_error", "policy_value", "start_value")
+WORST_SCORE = -1e30  # finite, since a search fits a model to the scores
 
 Result = dict[str, Any]
 RunAll = Callable[[bool], list[Result]]  # runs every seed; its argument is `quiet`
@@ -54,6 +59,22 @@ class Run:
         return load(
             runs.seed_folder(self.folder, self.results[0]["seed"] if seed is None else seed)
         )
+
+    @property
+    def score(self) -> float:
+        """What a search maximises: the interquartile mean of the seeds' scores."""
+        scores, quarter = sorted(map(_score, self.results)), len(self.results) // 4
+        return statistics.fmean(scores[quarter : len(scores) - quarter])
+
+
+def _score(result: Result) -> float:
+    """Exact where it can be. Prediction cannot change the return, so its error counts instead."""
+    if "regret" in result:
+        return WORST_SCORE if result["regret"] is None else result["policy_value"]
+    if result.get("value_error") is not None:
+        return -result["value_error"]
+    known = (result.get(key) for key in ("start_value", "eval_return_mean"))
+    return next((score for score in known if score is not None), WORST_SCORE)
 
 
 def fit(
@@ -181,4 +202,6 @@ def _finish(
         "status": "finished",
         "gamma": config.gamma,
     }
+    if "regret" in exact:
+        about["never_ends"] = exact["regret"] is None  # so that a report ranks it last
     return runs.write_result(log.folder, about | facts | played | exact)

@@ -209,7 +209,9 @@ def test_a_failing_environment_keeps_what_was_learned_and_recorded():
 
     calls = []
     with pytest.raises(ZeroDivisionError):
-        tabular.fit(tabular.StepEnv(step, 1, 1), steps=100, record=True, folder="out")
+        tabular.fit(
+            tabular.StepEnv(step, 1, 1), steps=100, record=True, eval_episodes=0, folder="out"
+        )
     assert tabular.load("out").V.tolist() == [1]
     assert len(tabular.read_csv("out/seed-0/episodes.csv").transitions) > 40
 
