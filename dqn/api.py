@@ -75,7 +75,7 @@ def _as_config(settings: Mapping[str, Any], prefix: str, named: list[str]) -> di
             given[key] = _data(key, value)
         elif isinstance(value, Mapping):
             given |= _as_config(value, f"{key}.", named)
-        elif key == "env.wrappers":
+        elif key in ("env.preprocessing", "env.wrappers"):
             given[key] = [wrapper(entry) for entry in value]
         elif isinstance(value, float) and value.is_integer() and value < 1e15:
             given[key] = int(value)  # steps=1e5

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,7 +33,7 @@ class EvaluateConfig:
     run: str = ""  # a run's folder, a seed's folder, or a policy file
     episodes: int = 100
     seed: int = 0  # another gives other episodes
-    epsilon: float = 0.0  # the chance of a random action
+    epsilon: float | None = None  # the chance of a random action; by default the run's own
     video: bool = False
     video_format: str = "mp4"  # or gif
     video_steps: int = 1000  # A longer episode is cut here.
@@ -72,10 +72,13 @@ def evaluate(run: str | os.PathLike, **options: Any) -> list[Evaluation]:
     return [evaluation for _, evaluation in _evaluations(config)]
 
 
-def _evaluations(config: EvaluateConfig) -> Iterator[tuple[list[Path], Evaluation]]:
+def _evaluations(
+    config: EvaluateConfig, say: Callable[[str], None] = lambda line: None
+) -> Iterator[tuple[list[Path], Evaluation]]:
     """Each seed's evaluation, with the files written for it."""
     from dqn import video
     from dqn.envs.make import env_factory
+    from dqn.envs.old_gym import require_new_reset
     from dqn.envs.spaces import Interface
     from dqn.evaluation import Evaluator, episode_cap
     from dqn.policy import beside, load, policy_files
@@ -87,6 +90,7 @@ def _evaluations(config: EvaluateConfig) -> Iterator[tuple[list[Path], Evaluatio
         seed, env_config, trained = _as_trained(file, config)
         make = env_factory(env_config)
         with make() as env:
+            require_new_reset(env)
             _require_fit(policy.interface, Interface.of(env), env_config.id)
             cap = episode_cap(env, config.max_episode_steps or trained.max_episode_steps)
         # Occasion 0 holds the episodes behind result.json.
@@ -99,15 +103,17 @@ def _evaluations(config: EvaluateConfig) -> Iterator[tuple[list[Path], Evaluatio
             video.save(written[-1], env_config, policy, again.new_seeds()[0], steps)
 
         evaluator = Evaluator(make, [seed], 1.0, cap, trained.num_envs, config.num_workers)
-        scores = evaluator(policy.q, config.episodes, random, config.epsilon)
+        epsilon = trained.epsilon if config.epsilon is None else config.epsilon
+        scores = evaluator(policy.q, config.episodes, random, epsilon, say=say)
         returns = scores.returns[0]
         _, low, high = intervals.bootstrap(intervals.mean, [returns])
         evaluation = {
             "format": FORMAT,
             "env": asdict(env_config),
             "seed": seed,
+            "trained_steps": _trained_steps(file),
             "evaluation_seed": config.seed,
-            "epsilon": config.epsilon,
+            "epsilon": epsilon,
             "episodes": config.episodes,
             "return_mean": float(returns.mean()),
             "return_interval": [float(low), float(high)] if len(returns) > 1 else None,
@@ -122,6 +128,14 @@ def _evaluations(config: EvaluateConfig) -> Iterator[tuple[list[Path], Evaluatio
         yield written, evaluation
 
 
+def _trained_steps(file: Path) -> int | None:
+    """Which policy of a run this is, as the run may be extended later."""
+    try:
+        return json.loads(file.with_name("result.json").read_bytes())["steps"]
+    except (OSError, ValueError, KeyError):
+        return None
+
+
 def _as_trained(file: Path, config: EvaluateConfig) -> tuple[int, EnvConfig, EvalConfig]:
     """A policy's seed, its environment with the command's changes, and how training scored it."""
     folder, given = file.resolve().parent, config.env
@@ -134,7 +148,12 @@ def _as_trained(file: Path, config: EvaluateConfig) -> tuple[int, EnvConfig, Eva
         except (KeyError, TypeError):
             raise UserError(f"{folder.parent / 'config.yaml'} is damaged") from None
     env = trained.env
-    env = EnvConfig(given.id or env.id, env.kwargs | given.kwargs, given.wrappers or env.wrappers)
+    env = EnvConfig(
+        given.id or env.id,
+        env.kwargs | given.kwargs,
+        given.wrappers or env.wrappers,
+        preprocessing=given.preprocessing or env.preprocessing,
+    )
     if config.factory:
         env = replace(env, id=names.name_of(names.resolve("factory", config.factory)))
     require(env.id, f"{file} is not in a run's folder: name its environment, as env=CartPole-v1")
@@ -176,9 +195,9 @@ def job(composed: DictConfig) -> None:
     seed_global_random(config.seed)
     means: list[float] = []
     files: list[Path] = []
-    for written, each in _evaluations(config):
+    for written, each in _evaluations(config, lambda line: print(line, flush=True)):
         if not means:
-            how = f"episodes at epsilon {config.epsilon}" if config.epsilon else "greedy episodes"
+            how = terminal.kind_of_episodes(each["epsilon"])
             print(f"{each['env']['id']}, mean return over {config.episodes:,} fresh {how}:")
         line = _with_interval(each["return_mean"], each["return_interval"])
         if each["episodes_capped"]:

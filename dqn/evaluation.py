@@ -1,5 +1,6 @@
-"""Scores greedy policies on fresh episodes."""
+"""Scores policies on fresh episodes."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils.env_checker import data_equivalence
 
 from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory
@@ -20,6 +22,15 @@ from dqn.networks.q_function import QFunction
 from dqn.streams import Streams
 
 DEFAULT_CAP = 10_000  # steps, where the environment has no time limit
+PROGRESS_EVERY_SECONDS = 10.0
+# Wrappers that leave the rewards, the moves and the ends of episodes alone.
+_KEEP_THE_TASK = (
+    gym.ObservationWrapper,
+    gym.wrappers.FrameStackObservation,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.RecordEpisodeStatistics,
+)
 
 
 class Scores(NamedTuple):
@@ -50,6 +61,7 @@ class Evaluator:
         random: Streams,
         epsilon: float = 0.0,
         each_step: Callable[[], None] = lambda: None,
+        say: Callable[[str], None] = lambda line: None,
     ) -> Scores:
         """Each environment plays a fixed quota, as the first episodes to end are the short ones."""
         width = min(episodes, self.num_envs)
@@ -63,9 +75,16 @@ class Evaluator:
         seed_index = np.arange(count) // width
         q.network.set_noise(None)
         active = fresh = np.ones(count, bool)
+        said_at = time.monotonic()
         with closing(envs):
             while active.any():
                 each_step()
+                if time.monotonic() - said_at >= PROGRESS_EVERY_SECONDS:
+                    said_at = time.monotonic()
+                    say(
+                        f"evaluating: {np.count_nonzero(totals[1])} of {totals[1].size} episodes "
+                        f"done, and one is at step {lengths.max():,.0f}"
+                    )
                 values = q.on_host(envs.observation)
                 if fresh.any():
                     predicted[fresh] = q.in_env_units(values.max(axis=-1)).ravel()[fresh]
@@ -103,6 +122,26 @@ def episode_cap(env: gym.Env, wanted: int | None) -> int | None:
     while isinstance(layer, gym.Wrapper) and not isinstance(layer, gym.wrappers.TimeLimit):
         layer = layer.env
     return wanted or (None if isinstance(layer, gym.wrappers.TimeLimit) else DEFAULT_CAP)
+
+
+def reward_threshold(env: gym.Env, cap: int | None) -> float | None:
+    """The score that counts as solved, if the task is still the one that was registered with it."""
+    made = env.unwrapped.spec
+    registered = made and gym.registry.get(made.id)
+    if not made or not registered:
+        return None
+    limits = [cap]
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        elif not isinstance(env, _KEEP_THE_TASK):
+            return None
+        env = env.env
+    limit = min(filter(None, limits), default=None)
+    drawn = {"render_mode": None}
+    same_arguments = data_equivalence(made.kwargs | drawn, registered.kwargs | drawn)
+    same_limit = limit == (registered.max_episode_steps or DEFAULT_CAP)
+    return registered.reward_threshold if same_arguments and same_limit else None
 
 
 def _with_cap(make: EnvFactory, cap: int) -> gym.Env:

@@ -1,12 +1,15 @@
 """Policy and checkpoint files: versioned, written atomically, and read without running code."""
 
+import os
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from dqn import migrations
 from dqn.common.errors import UserError, require
 from dqn.common.runs import atomic_write, require_format
 
@@ -25,7 +28,13 @@ def save(path: Path, kind: str, content: dict[str, Any]) -> None:
 def load(path: Path, kind: str) -> dict[str, Any]:
     require(path.is_file(), f"there is no {kind} at {path}")
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        with zipfile.ZipFile(path) as archive:  # PyTorch writes checksums, and never reads them.
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        # Mapping spares a second copy of the replay, but Windows cannot replace a mapped file.
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=os.name != "nt")
+    except MemoryError:
+        raise
     except PermissionError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except pickle.UnpicklingError:
@@ -35,7 +44,7 @@ def load(path: Path, kind: str) -> dict[str, Any]:
     is_ours = isinstance(content, dict) and content.get("kind") == kind
     require(is_ours, f"{path} is not a deep-q-lab {kind}")
     require_format(path, content.get("format"), FORMATS[kind])
-    return content
+    return migrations.checkpoint(content) if kind == "checkpoint" else content
 
 
 def _as_tensors(value: Any) -> Any:

@@ -35,6 +35,8 @@ def job(composed: DictConfig) -> float:
         if earlier == "finished":
             return _score(folder, config)
         preset = None if earlier else cli.preset_of(HydraConfig.get())
+        if earlier:  # It goes on as it began, even where a preset has gained a key since.
+            config = resumed_config(folder, {key: composed[key] for key in sweeps.OPERATIONAL})
 
     # Only now, so that --help and a typo need not wait for torch.
     with cli.importing_for_good():

@@ -1,12 +1,13 @@
 # @package _global_
-# Every Atari game, under the protocol of Machado et al. 2018: sticky actions, no life signal, and
-# games of up to 108,000 frames. A step is four frames.
+# Every Atari game, under Dopamine's protocol: sticky actions, no life signal, the game's minimal
+# action set, and games of up to 108,000 frames. A step is four frames. See docs/atari.md.
 env:
   kwargs:
-    frameskip: 1  # The wrapper skips, since it also max-pools the last two frames.
-    repeat_action_probability: 0.25
+    # The wrapper skips, since it also max-pools the last two frames. Without it the emulator does.
+    frameskip: ${if:${env.preprocessing},1,4}
+    repeat_action_probability: ${sticky_actions:${env.id}}
     obs_type: grayscale
-  wrappers:
+  preprocessing:
     - {_target_: dqn.envs.games.Atari, noop_max: 0, frame_skip: 4, screen_size: 84}
     - {_target_: FrameStackObservation, stack_size: 4}
 steps: 1_000_000
@@ -36,6 +37,7 @@ target_sync:
   period_updates: 250
 eval:
   episodes: 30
+  epsilon: 0.01  # A greedy policy may never press FIRE.
   num_envs: 10
   curve_episodes: 2
   max_episode_steps: 27_000

@@ -1,18 +1,17 @@
 """A function's kernels as one CUDA graph, which a single call launches."""
 
+import gc
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 
 from dqn.transfer import to_device, writable
 
-T = TypeVar("T")
 WARM_UP_CALLS = 3  # cuBLAS and cuDNN set themselves up in the first calls, which no graph can hold.
 
 
-class CudaGraph(Generic[T]):
+class CudaGraph[T]:
     def __init__(
         self, function: Callable[..., T], arrays: Sequence[np.ndarray], device: torch.device
     ) -> None:
@@ -29,10 +28,20 @@ class CudaGraph(Generic[T]):
             if self._calls <= WARM_UP_CALLS:
                 return self._warm_up()
             if self._calls == WARM_UP_CALLS + 1:
-                with torch.cuda.graph(self._graph, stream=self._stream):  # Nothing runs yet.
-                    self._result = self._function(*self._inputs)
+                self._result = self._capture()
             self._graph.replay()
         return self._result
+
+    def _capture(self) -> T:
+        """Nothing runs yet. To free an older graph or tensor in the middle would spoil this one."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            with torch.cuda.graph(self._graph, stream=self._stream):
+                return self._function(*self._inputs)
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def _warm_up(self) -> T:
         """A real call, on the stream that the capture will use."""

@@ -9,7 +9,7 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -24,8 +24,7 @@ from dqn.common import sweeps
 from dqn.common.errors import UserError, did_you_mean
 from dqn.common.runs import flatten, folder_name
 from dqn.common.terminal import override, shown
-
-T = TypeVar("T")
+from dqn.envs import families
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds conf/ inside the package; a checkout has it at the top level.
@@ -39,8 +38,10 @@ ConfigStore.__deepcopy__ = lambda store, _: store  # type: ignore[attr-defined]
 
 OmegaConf.register_new_resolver("folder_name", folder_name, replace=True)
 OmegaConf.register_new_resolver(
-    "env_family", lambda env: folder_name(str(env).split(":")[-1].rpartition("/")[0]), replace=True
+    "env_family", lambda env: folder_name(families.family_of(str(env))), replace=True
 )
+OmegaConf.register_new_resolver("sticky_actions", families.sticky_action_probability, replace=True)
+OmegaConf.register_new_resolver("if", lambda test, a, b: a if test else b, replace=True)
 OmegaConf.register_new_resolver("swept_keys", sweeps.swept_keys, use_cache=True, replace=True)
 OmegaConf.register_new_resolver("job_name", sweeps.job_name, replace=True)
 OmegaConf.register_new_resolver("first", lambda a, b: a or b, replace=True)
@@ -100,7 +101,7 @@ def compose(config_name: str, overrides: Sequence[str]) -> DictConfig:
         GlobalHydra.instance().hydra = callers_own
 
 
-def typed(config: Any, schema: type[T]) -> T:
+def typed[T](config: Any, schema: type[T]) -> T:
     """`config` as an instance of the dataclass `schema`. Keys added with + are refused too."""
     with config_errors():
         values = OmegaConf.to_container(OmegaConf.create(config), resolve=True)

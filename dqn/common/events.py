@@ -15,14 +15,16 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from dqn.common.runs import flatten, write_errors
+from dqn.common.runs import atomic_write, flatten, write_errors
 
 FINAL_SCORE = "final/return"
 _PATTERN = "events.out.tfevents.*"
+_UNUSED_FIELD = bytes([15 << 3 | 2])  # protobuf's key for field 15, with a length
 
 # Section title -> chart title -> the tags that the chart draws together.
 Dashboard = Mapping[str, Mapping[str, Sequence[str]]]
@@ -40,8 +42,8 @@ class EventLog:
             for path in folder.glob(_PATTERN):
                 if path.name not in keep:
                     path.unlink()
-                elif path.stat().st_size > keep[path.name]:
-                    os.truncate(path, keep[path.name])
+                else:
+                    _cut_back(path, keep[path.name])
         # TensorBoard reads files in the order of their names, and never goes back in one.
         self.path = folder / f"events.out.tfevents.{time.time():.6f}"
         self._write(Event(file_version="brain.Event:2"))
@@ -81,6 +83,21 @@ class EventLog:
         event.wall_time = time.time()
         with write_errors(self.path), self.path.open("ab") as file:
             RecordWriter(file).write(event.SerializeToString())
+
+
+def _cut_back(path: Path, size: int) -> None:
+    """Also hide the HParams, as TensorBoard would keep to them and ignore the resumed run's."""
+    with atomic_write(path) as file:
+        content, start = path.read_bytes()[:size], 0
+        for record in _records(content):
+            end = start + len(record) + 16
+            if SESSION_START_INFO_TAG.encode() in record:
+                # The record keeps its length, which earlier marks count on. After the 9 bytes of
+                # its time, the summary's field number becomes one that every reader skips.
+                RecordWriter(file).write(record[:9] + _UNUSED_FIELD + record[10:])
+            else:
+                file.write(content[start:end])
+            start = end
 
 
 def read_scalars(folder: Path, tags: Collection[str]) -> dict[str, dict[int, float]]:

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 import yaml
 
+from dqn import migrations
 from dqn.common.errors import UserError, require
 
 CONFIG_FORMAT = 1
@@ -93,7 +94,7 @@ def read_config(run: Path, command: str) -> dict[str, Any]:
         raise UserError(f"{path} is damaged, or is not the config of a run") from None
     require(written_by == command, f"{run} is a run of {written_by}, not of {command}")
     require_format(path, version, CONFIG_FORMAT)
-    return config
+    return migrations.config(config) if command == "dqn" else config
 
 
 def write_result(folder: Path, result: Mapping[str, Any]) -> dict[str, Any]:
@@ -150,6 +151,17 @@ def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[st
     return sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
 
 
+def changed_settings(stored: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """Key -> (stored value, value now). A key that is newer than the stored config is no change."""
+    before, after = flatten(stored), flatten(now)
+
+    def is_new(key: str) -> bool:
+        return key not in before and "kwargs." not in key  # Under kwargs, the user adds keys.
+
+    keys = [key for key in changed_keys(before, after) if not is_new(key)]
+    return {key: (before.get(key), after.get(key)) for key in keys}
+
+
 def _provenance() -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for module, package in _RECORDED_PACKAGES.items():
@@ -163,6 +175,11 @@ def _git_commit() -> str | None:
     """The commit of the repository that the run starts in, marked if its files have changed."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+        return (
+            subprocess.run(
+                command, capture_output=True, encoding="utf-8", errors="replace"
+            ).stdout.strip()
+            or None
+        )
     except OSError:
         return None

@@ -57,14 +57,15 @@ def require_same_sweep(folder: Path, config: DictConfig) -> None:
     if not any(folder.glob("*/config.yaml")) or not (folder / SWEEP_FILE).exists():
         return
     before, now = (_fixed(each) for each in (OmegaConf.load(folder / SWEEP_FILE), config))
-    _require_same(folder, before, now)
+    changed = runs.changed_keys(before, now)
+    _require_same(folder, {key: (before.get(key), now.get(key)) for key in changed})
 
 
 def earlier_attempt(folder: Path, command: str, config: Mapping[str, Any]) -> str | None:
     """Whether an earlier sweep left this job "finished" or "unfinished". Refuses other jobs."""
     if not in_sweep() or not (folder / "config.yaml").exists():
         return None
-    _require_same(folder, runs.flatten(runs.read_config(folder, command)), runs.flatten(config))
+    _require_same(folder, runs.changed_settings(runs.read_config(folder, command), config))
     finished = len(list(folder.glob("seed-*/result.json"))) == config["num_seeds"]
     if finished:
         print(f"{folder.name}: already finished", flush=True)
@@ -108,10 +109,11 @@ def _fixed(config: Any) -> dict[str, Any]:
     return {key: "swept" if each.is_sweep_override() else each.value() for key, each in settings}
 
 
-def _require_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    for key in runs.changed_keys(before, now):
+def _require_same(folder: Path, changes: Mapping[str, tuple[Any, Any]]) -> None:
+    for key, values in changes.items():
         if key not in OPERATIONAL:
+            before, now = ("not given" if value is None else value for value in values)
             raise Occupied(
-                f"{folder} holds other settings ({key} was {before.get(key, 'not given')}, "
-                f"and is now {now.get(key, 'not given')}): choose another folder"
+                f"{folder} holds other settings ({key} was {before}, and is now {now}): "
+                "choose another folder"
             )

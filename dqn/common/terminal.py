@@ -66,6 +66,10 @@ def summary(title: str, scores: Mapping[int, float], threshold: float | None = N
     return "\n".join(lines)
 
 
+def kind_of_episodes(epsilon: float) -> str:
+    return f"episodes at epsilon {epsilon:g}" if epsilon else "greedy episodes"
+
+
 def shown(path: Path) -> str:
     """A path as the user would type it from the current folder."""
     path = path.absolute()

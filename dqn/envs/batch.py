@@ -8,6 +8,7 @@ import numpy as np
 
 from dqn.common.errors import UserError, require
 from dqn.envs.make import EnvFactory
+from dqn.envs.old_gym import explain_step
 from dqn.envs.restore import RestorableEnv, global_random_state, set_global_random_state
 from dqn.envs.spaces import MASK_KEY, Interface, Observations
 
@@ -82,6 +83,7 @@ class EnvBatch:
                 else:
                     self._copy(self.observation, row, observation, info)
         except Exception as error:
+            explain_step(error)
             self._blame(row, error)
             raise
         self._check(self.observation, range(count))

@@ -9,5 +9,8 @@ class EnvConfig:
     id: str = "${hydra:runtime.choices.env}"
     # Passed to gymnasium.make: env.kwargs.is_slippery=false
     kwargs: dict[str, Any] = field(default_factory=dict)
-    # Innermost first. Each is a class's name, or {_target_: name, argument: value, ...}.
+    # A preset's wrappers, such as Atari's. Set it only to replace them.
+    preprocessing: list[Any] = field(default_factory=list, kw_only=True)
+    # Your own, on top of those, innermost first.
+    # Each is a class's name, or {_target_: name, argument: value, ...}.
     wrappers: list[Any] = field(default_factory=list)

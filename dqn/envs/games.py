@@ -1,29 +1,47 @@
-"""Atari and MinAtar, which come from optional packages."""
+"""Atari, MinAtar and MiniGrid, which come from optional packages."""
 
 import importlib
+from typing import Any
 
 import gymnasium as gym
 
-from dqn.common.errors import UserError
+from dqn.common.errors import require
+from dqn.common.extras import require_extra
+from dqn.envs.families import family_of
 
-# Namespace -> the module that provides it, and our extra that installs the module.
-PROVIDERS = {"ALE": ("ale_py", "atari"), "MinAtar": ("minatar.gym", "minatar")}
+# Family -> the module that provides it, and our extra that installs the module.
+PROVIDERS = {
+    "ALE": ("ale_py", "atari"),
+    "MinAtar": ("minatar.gym", "minatar"),
+    "MiniGrid": ("minigrid", "minigrid"),
+}
 
 
-def register_games(namespace: str | None) -> None:
-    if namespace not in PROVIDERS:
+def register_games(env_id: str) -> None:
+    family = family_of(env_id)
+    if family not in PROVIDERS or env_id in gym.registry:
         return
-    name, extra = PROVIDERS[namespace]
-    try:
-        module = importlib.import_module(name)
-    except ModuleNotFoundError:
-        raise UserError(f"{namespace} games need: pip install 'deep-q-lab[{extra}]'") from None
-    if not any(spec.namespace == namespace for spec in gym.registry.values()):
-        module.register_envs()  # MinAtar does not register itself.
+    name, extra = PROVIDERS[family]
+    require_extra(extra, f"env={env_id}")
+    module = importlib.import_module(name)
+    if family == "MinAtar" and not any(spec.namespace == family for spec in gym.registry.values()):
+        module.register_envs()  # The others register themselves.
 
 
 class Atari(gym.wrappers.AtariPreprocessing):
     """Gymnasium's frame skip, max-pool and 84 x 84 grey, on an emulator that can be resumed."""
+
+    def __init__(self, env: gym.Env, frame_skip: int = 4, **kwargs: Any) -> None:
+        require(
+            not env.has_wrapper_attr("frame_skip"),
+            "env.wrappers go on top of Atari's preprocessing: set env.preprocessing to replace it",
+        )
+        require(
+            frame_skip == 1 or getattr(env.unwrapped, "_frameskip", None) == 1,
+            "the Atari preprocessing skips frames itself: leave env.kwargs.frameskip at 1, and "
+            "set frame_skip in env.preprocessing",
+        )
+        super().__init__(env, frame_skip=frame_skip, **kwargs)
 
     def get_random_state(self) -> bytes:
         return self.ale.cloneState(include_rng=True).serialize()

@@ -13,8 +13,9 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from dqn.common import names
 from dqn.common.errors import UserError, did_you_mean, require
+from dqn.common.extras import missing_extra
 from dqn.envs.config import EnvConfig
-from dqn.envs.games import register_games
+from dqn.envs.games import PROVIDERS, register_games
 
 EnvFactory = Callable[[], gym.Env]
 
@@ -27,7 +28,9 @@ def env_factory(config: EnvConfig) -> EnvFactory:
         # We check every observation ourselves, where Gymnasium's checker sees only the first.
         kwargs = {"disable_env_checker": True, **config.kwargs}
         make = partial(gym.make, find_spec(config.id), **kwargs)
-    return partial(_build, config.id, make, [_wrapper(entry) for entry in config.wrappers])
+    wrappers = [_wrapper("env.preprocessing", entry) for entry in config.preprocessing]
+    wrappers += [_wrapper("env.wrappers", entry) for entry in config.wrappers]
+    return partial(_build, config.id, make, wrappers)
 
 
 def _names_a_function(env_id: str) -> bool:
@@ -44,6 +47,8 @@ def _names_a_function(env_id: str) -> bool:
 
 def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
+    if module in ("", *(provider for provider, _ in PROVIDERS.values())):
+        register_games(env_id)
     if module:
         try:
             importlib.import_module(module)
@@ -54,7 +59,8 @@ def find_spec(env_id: str) -> EnvSpec:
         namespace, base, version = parse_env_id(name)
     except gym.error.Error:
         raise UserError(f"'{env_id}' is not an environment id, such as CartPole-v1") from None
-    register_games(namespace)
+    if module and name not in gym.registry:
+        register_games(name)
     if version is None and name not in gym.registry:
         name = get_env_id(namespace, base, find_highest_version(namespace, base))
     require(
@@ -63,15 +69,15 @@ def find_spec(env_id: str) -> EnvSpec:
     return gym.registry[name]
 
 
-def _wrapper(entry: str | dict[str, Any]) -> Callable[[gym.Env], gym.Env]:
+def _wrapper(key: str, entry: str | dict[str, Any]) -> Callable[[gym.Env], gym.Env]:
     kwargs = dict(entry) if isinstance(entry, dict) else {"_target_": entry}
-    require("_target_" in kwargs, f"env.wrappers: {entry} names no class under _target_")
+    require("_target_" in kwargs, f"{key}: {entry} names no class under _target_")
     name = str(kwargs.pop("_target_"))
-    wrapper = getattr(gym.wrappers, name, None) or names.resolve("env.wrappers", name)
+    wrapper = getattr(gym.wrappers, name, None) or names.resolve(key, name)
     try:
         inspect.signature(wrapper).bind(None, **kwargs)
     except TypeError as error:
-        raise UserError(f"env.wrappers: {name}: {error}") from None
+        raise UserError(f"{key}: {name}: {error}") from None
     return partial(wrapper, **kwargs)
 
 
@@ -79,12 +85,19 @@ def _build(env_id: str, make: EnvFactory, wrappers: list[Callable[[gym.Env], gym
     try:
         env = make()
     except gym.error.DependencyNotInstalled as error:
+        if "box2d" in str(error).lower():
+            raise missing_extra("box2d", f"env={env_id}") from error
         raise UserError(f"env={env_id}: {error}") from error
     except TypeError as error:
         if "unexpected keyword argument" not in str(error):
             raise
         raise UserError(f"env.kwargs: {str(error).partition(' was raised')[0]}") from error
-    require(isinstance(env, gym.Env), f"{env_id} gave a {type(env).__name__}, not a gymnasium.Env")
+    is_old = any(base.__module__ == "gym.core" for base in type(env).__mro__)
+    require(
+        isinstance(env, gym.Env),
+        f"{env_id} gave a {type(env).__name__}, not a gymnasium.Env"
+        + ": it has the old Gym interface" * is_old,
+    )
     for wrap in wrappers:
         env = wrap(env)
     return env

@@ -15,7 +15,7 @@ LEAST_EPISODES = 10  # Fewer are quicker one by one.
 def vector_spec(config: EnvConfig) -> EnvSpec | None:
     """Only for an unaltered classic-control task, whose two forms are known to agree."""
     spec = gym.registry.get(config.id)
-    if spec is None or config.kwargs or config.wrappers:
+    if spec is None or config.kwargs or config.preprocessing or config.wrappers:
         return None
     is_classic = str(spec.vector_entry_point).startswith("gymnasium.envs.classic_control.")
     return spec if is_classic else None

@@ -14,6 +14,7 @@ import cloudpickle
 import numpy as np
 
 from dqn.common.errors import UserError
+from dqn.common.signals import STOP_SIGNALS
 from dqn.envs.batch import EnvBatch, Envs, Step
 from dqn.envs.make import EnvFactory
 from dqn.envs.restore import seed_global_random
@@ -104,7 +105,7 @@ class WorkerPool:
     def _call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
         for worker, values in zip(self._workers, arguments, strict=True):
             assert worker.stdin is not None
-            with contextlib.suppress(BrokenPipeError):  # Reading the reply reports it.
+            with contextlib.suppress(OSError):  # It has died, which reading the reply reports.
                 _send(worker.stdin, (method, values))
         return [self._reply(*pair) for pair in zip(self._workers, self._rows, strict=True)]
 
@@ -133,7 +134,7 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 
 def serve() -> None:
     """A worker's whole life: answer the parent's calls until the parent closes or dies."""
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+    for stop in STOP_SIGNALS:
         signal.signal(stop, signal.SIG_IGN)  # The parent needs us alive while it saves.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # An environment may print.

@@ -151,12 +151,16 @@ class ReplayBuffer(Transitions):
         return place
 
     def state_dict(self) -> dict[str, Any]:
-        links, outcomes = self.links[:, : self.size], self.outcomes[:, : self.size]
-        return {**Stateful.state_dict(self), "links": links.clone(), "outcomes": outcomes.clone()}
+        """Only the filled part leaves the device, and no second copy is made there."""
+        tables = {"links": self.links, "outcomes": self.outcomes}
+        filled = {name: x[:, : self.size].to("cpu", copy=True) for name, x in tables.items()}
+        return {**Stateful.state_dict(self), **filled}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         Stateful.load_state_dict(self, state)
-        self.links[:, : self.size] = state["links"]
+        links = state["links"].clone()
+        links[..., 1:] = self.frames.renumbered(links[..., 1:], state["frames"]["ring_size"])
+        self.links[:, : self.size] = links
         self.outcomes[:, : self.size] = state["outcomes"]
 
 

@@ -89,11 +89,20 @@ class FrameRing(Frames):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._fit_spare_places(len(state["_spare_until"]))
-        super().load_state_dict(state)
+        """The saved ring may be of another size, if it had not wrapped: a run can be extended."""
+        until = np.asarray(state["_spare_until"])
+        growth = (self._ring_size - state["ring_size"]) // len(self._envs)
+        self._fit_spare_places(max(len(until), len(self._spare_until)))
+        until = np.pad(until + growth * (until > 0), (0, len(self._spare_until) - len(until)))
+        current = self.renumbered(state["current"], state["ring_size"])
+        super().load_state_dict({**state, "_spare_until": until, "current": current})
         for store, ring, spare in zip(self.stores, state["ring"], state["spare"], strict=True):
             store[: len(ring)] = torch.as_tensor(ring)
             store[self._ring_size : self._ring_size + len(spare)] = torch.as_tensor(spare)
+
+    def renumbered(self, numbers: Any, ring_size: int) -> Any:
+        """Frame numbers from a ring of `ring_size`, whose spare places began elsewhere."""
+        return numbers + (numbers >= ring_size) * (self._ring_size - ring_size)
 
     def _keep_aside(self, observation: Observations, rows: np.ndarray) -> np.ndarray:
         free = np.flatnonzero(self._spare_until <= self._time)[: len(rows)]

@@ -1,5 +1,8 @@
 """Draws items in proportion to their mass, at a cost logarithmic in their number."""
 
+from bisect import bisect_left
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -15,10 +18,7 @@ class SumTree(Stateful):
     STATE = ("nodes",)
 
     def __init__(self, num_seeds: int, capacity: int, device: torch.device) -> None:
-        groups = [-(-capacity // FAN_OUT)]
-        while groups[-1] > 1:
-            groups.append(-(-groups[-1] // FAN_OUT))
-        sizes = [count * FAN_OUT for count in groups]
+        sizes = _level_sizes(capacity)
         self.nodes = torch.zeros(num_seeds, sum(sizes), dtype=torch.float64, device=device)
         self._levels = self.nodes.split(sizes, dim=1)  # leaves first
 
@@ -35,6 +35,19 @@ class SumTree(Stateful):
 
     def fill(self, count: int, mass: float) -> None:
         self._levels[0][:, :count] = mass
+        self._sum_up()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The saved tree may have another capacity, since a run can be extended."""
+        nodes = state["nodes"]
+        width = nodes.shape[1]
+        leaves = bisect_left(range(width + 1), width + 1, key=lambda n: sum(_level_sizes(n))) - 1
+        count = min(leaves, self._levels[0].shape[1])
+        self.nodes.zero_()
+        self._levels[0][:, :count] = nodes[:, :count]
+        self._sum_up()
+
+    def _sum_up(self) -> None:
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
             sums = children.unflatten(1, (-1, FAN_OUT)).sum(-1)
             parents[:, : sums.shape[1]] = sums
@@ -52,6 +65,13 @@ class SumTree(Stateful):
             left = left - (sums - masses).gather(-1, child)
             index = index * FAN_OUT + child.squeeze(-1)
         return index
+
+
+def _level_sizes(capacity: int) -> list[int]:
+    groups = [-(-capacity // FAN_OUT)]
+    while groups[-1] > 1:
+        groups.append(-(-groups[-1] // FAN_OUT))
+    return [count * FAN_OUT for count in groups]
 
 
 def _group(level: Tensor, parent: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,18 +17,15 @@ import torch
 from dqn import storage
 from dqn.agent import Agent
 from dqn.common.runs import write_errors
+from dqn.common.signals import STOP_SIGNALS
 from dqn.common.terminal import override, python_command, shown
 from dqn.envs.batch import Envs
 from dqn.run.monitor import Monitor
 
 CHECKPOINT = "checkpoint.pt"
 BEFORE_DIVERGENCE = "checkpoint.before-divergence.pt"
-# Slurm sends SIGUSR2, through submitit, shortly before it pre-empts a job or times it out.
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+ECHO_SECONDS = 0.1  # `timeout` signals a process and then its group, which is one request.
 SHARE_OF_TIME = 0.01  # A slow save is repeated less often.
-
-
-T = TypeVar("T")
 
 
 class _Signalled(BaseException):
@@ -42,6 +39,7 @@ class Checkpoints:
         self._saved_steps, self._saved_healthy = 0, False
         self._next_time = time.monotonic() + self.config.checkpoint_every_seconds
         self._signals: list[int] = []
+        self._signalled_at, self._stopping = 0.0, False
         self._earlier_handlers: dict[int, Any] = {}
 
     def save_if_due(self) -> None:
@@ -53,7 +51,7 @@ class Checkpoints:
         if due:
             self.save()
 
-    def interruptible(self, work: Callable[[Callable[[], None]], T]) -> T:
+    def interruptible[T](self, work: Callable[[Callable[[], None]], T]) -> T:
         """Run `work`, which calls its argument often. A signal abandons it, to be redone whole."""
 
         def look() -> None:
@@ -70,11 +68,12 @@ class Checkpoints:
     def _stop_if_asked(self) -> None:
         if not self._signals:
             return
+        self._stopping = True
         self.save()
         number = self._signals.pop(0)
-        earlier = self._earlier_handlers[number]
-        if callable(earlier) and earlier is not signal.default_int_handler:
-            earlier(number, None)  # A launcher's own, which may requeue the job or carry on.
+        if self._has_other_handler(number):
+            self._earlier_handlers[number](number, None)
+            self._stopping = False
             return
         self.monitor.progress.close()
         print(
@@ -83,6 +82,11 @@ class Checkpoints:
             file=sys.stderr,
         )
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    def _has_other_handler(self, number: int) -> bool:
+        """A launcher's own, which may requeue the job or carry on."""
+        earlier = self._earlier_handlers[number]
+        return callable(earlier) and earlier is not signal.default_int_handler
 
     def save(self) -> None:
         began = time.monotonic()
@@ -124,15 +128,24 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """A signal to stop waits for the step to end. A second Ctrl-C does not."""
+        """A signal to stop waits for the step to end. A second Ctrl-C or SIGTERM does not."""
 
         def note(number: int, frame: object) -> None:
-            if number == signal.SIGINT and number in self._signals:
+            if not self._signals:
+                self._signalled_at = time.monotonic()
+            elif number == signal.SIGINT and number in self._signals:
                 raise KeyboardInterrupt
+            elif number == signal.SIGTERM and not self._has_other_handler(number):
+                is_echo = time.monotonic() - self._signalled_at < ECHO_SECONDS
+                if not (is_echo or self._stopping):  # The step hangs, as no save has begun.
+                    raise SystemExit(128 + number)
             self._signals.append(number)
 
         in_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = STOP_SIGNALS if in_main_thread else ()
+        numbers = set(STOP_SIGNALS if in_main_thread else ())
+        hang_up = getattr(signal, "SIGHUP", None)
+        if hang_up and signal.getsignal(hang_up) is signal.SIG_IGN:  # under nohup
+            numbers.discard(hang_up)
         self._earlier_handlers = {number: signal.signal(number, note) for number in numbers}
         try:
             yield

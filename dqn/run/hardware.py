@@ -1,20 +1,21 @@
 """Chooses the device and the threads for a job, and refuses one that cannot fit."""
 
 import contextlib
-import os
 import re
+import warnings
 from collections.abc import Iterator
 
 import torch
 
-from dqn.common.errors import require
+from dqn.common.errors import UserError, require
 from dqn.config import Config
 from dqn.networks.q_function import QFunction
 
 # Multiply-adds in one forward pass of a batch. Below these, the cost of handing work to other
 # threads, or of launching a GPU's kernels, is more than the arithmetic that it saves.
 WORK_FOR_THREADS = 1e8
-WORK_FOR_CUDA = 2e7
+WORK_FOR_CUDA = 1e8  # Without a graph, Python launches every kernel, and the CPU has its tape.
+WORK_FOR_CUDA_GRAPH = 2e7
 
 
 def work(q: QFunction, config: Config) -> float:
@@ -24,9 +25,15 @@ def work(q: QFunction, config: Config) -> float:
     return config.batch_size * (dense + convolutions)
 
 
-def choose_device(name: str, work: float) -> torch.device:
+def choose_device(name: str, work: float, capture: bool | None = None) -> torch.device:
     if name == "auto":
-        name = "cuda" if work >= WORK_FOR_CUDA and torch.cuda.is_available() else "cpu"
+        least = WORK_FOR_CUDA_GRAPH if capture else WORK_FOR_CUDA
+        if work >= least and torch.cuda.is_available():
+            try:
+                return choose_device("cuda", work)
+            except UserError as error:
+                warnings.warn(f"using the CPU, since {error}", stacklevel=1)
+        name = "cpu"
     require(
         re.fullmatch(r"cpu|cuda(:\d+)?", name),
         f"device must be auto, cpu, cuda or cuda:N, not '{name}'",
@@ -39,7 +46,17 @@ def choose_device(name: str, work: float) -> torch.device:
     )
     index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
     require(index < count, f"device={name}, but the last GPU here is cuda:{count - 1}")
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    try:  # A build of PyTorch also finds the cards that it has no kernels for.
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"PyTorch {torch.__version__} cannot run on {device}: {cause}") from error
+    return device
+
+
+def device_name(device: torch.device) -> str:
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
 
 
 @contextlib.contextmanager
@@ -50,14 +67,3 @@ def threads(wanted: int | None, work: float) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(available)
-
-
-def require_memory(what: str, size: int, device: torch.device, advice: str) -> None:
-    if device.type == "cuda":
-        total = torch.cuda.mem_get_info(device)[0]
-    else:
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    require(
-        size <= total,
-        f"{what} needs {size / 1e9:,.1f} GB, and {device} has {total / 1e9:,.1f} GB: {advice}",
-    )

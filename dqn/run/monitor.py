@@ -104,6 +104,7 @@ class Monitor(Stateful):
             returns, lengths = self.episodes.take_means()
             self._returns = np.where(np.isnan(returns), self._returns, returns)
             values |= {"episode/return": returns, "episode/length": lengths}
+            values["episode/count"] = self.agent.episodes
             values["schedule/epsilon"] = self.agent.epsilon()[:, 0]
         self.write(values)
         known = self._returns[~np.isnan(self._returns)]
@@ -124,7 +125,14 @@ class Monitor(Stateful):
 
     def _evaluate(self, episodes: int, random: Streams, each_step: Callable[[], None]) -> Scores:
         with own_global_random(self.config.seed + self.agent.steps):
-            scores = self.evaluator(self.agent.q, episodes, random, each_step=each_step)
+            scores = self.evaluator(
+                self.agent.q,
+                episodes,
+                random,
+                self.config.eval.epsilon,
+                each_step,
+                self.progress.say,
+            )
         self.write(
             {
                 "eval/return": scores.returns.mean(axis=1),

@@ -1,6 +1,7 @@
 """The end of a run: each seed's policy and result.json, and the summary in the terminal."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from dqn.common.runs import seed_folder, write_errors, write_result
 from dqn.evaluation import Scores
 from dqn.policy import POLICY_FILE, Policy, load, save_policy
 from dqn.run.checkpoints import resume_command
+from dqn.run.hardware import device_name
 from dqn.run.monitor import Monitor
+
+MADE_FROM_THE_POLICY = ("evaluation.json", "policy.onnx", "video.mp4", "video.gif")
 
 
 @dataclass
@@ -56,7 +60,10 @@ def save_results(monitor: Monitor, scores: Scores | None) -> Run:
             "updates": agent.learner.updates,
             "episodes": int(agent.episodes[index]),
             "wall_seconds": monitor.elapsed(),
+            "device": device_name(agent.replay.device),
         }
+        if not (folder / "result.json").exists():  # The policy is a new one.
+            set_aside(folder, MADE_FROM_THE_POLICY, agent.steps)
         if scores is None or seed in monitor.diverged:
             result |= {
                 "status": "diverged",
@@ -73,6 +80,7 @@ def save_results(monitor: Monitor, scores: Scores | None) -> Run:
                 "eval_return_mean": float(returns.mean()),
                 "eval_return_std": float(returns.std()),
                 "eval_episodes": len(returns),
+                "eval_epsilon": config.eval.epsilon,
                 "eval_episodes_capped": int(scores.capped[index].sum()),
             }
             save_policy(folder, agent.q, index)
@@ -82,12 +90,20 @@ def save_results(monitor: Monitor, scores: Scores | None) -> Run:
     return Run(monitor.folder, results)
 
 
+def set_aside(folder: Path, names: Sequence[str], steps: int) -> None:
+    """Keep the files that describe an earlier policy, under names that say so."""
+    for path in (folder / name for name in names):
+        with write_errors(path), contextlib.suppress(FileNotFoundError):
+            path.replace(path.with_stem(f"{path.stem}.before-step-{steps}"))
+
+
 def describe(run: Run, threshold: float | None, cap: int | None) -> str:
     first = next(result for result in run.results if result["status"] == "finished")
+    how = terminal.kind_of_episodes(first["eval_epsilon"])
     title = (
         f"{first['steps']:,} steps and {first['updates']:,} updates "
         f"in {first['wall_seconds']:.1f} s.\n"
-        f"Mean return of the final policy over {first['eval_episodes']} greedy episodes:"
+        f"Mean return of the final policy over {first['eval_episodes']} {how}:"
     )
     lines = [terminal.summary(title, run.scores, threshold)]
     if capped := sum(result.get("eval_episodes_capped", 0) for result in run.results):

@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,17 @@ from dqn.common.errors import UserError, require
 from dqn.config import Config
 from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory, env_factory
+from dqn.envs.old_gym import require_new_reset
 from dqn.envs.spaces import Interface
 from dqn.envs.vectorised import vector_spec
 from dqn.envs.workers import start_envs
-from dqn.evaluation import Evaluator, episode_cap
+from dqn.evaluation import Evaluator, episode_cap, reward_threshold
 from dqn.networks.q_function import QFunction
 from dqn.replay.buffer import ReplayBuffer, Transitions
-from dqn.run import hardware, results
+from dqn.run import hardware, memory, results
 from dqn.run.checkpoints import CHECKPOINT, Checkpoints
 from dqn.run.monitor import Monitor
-from dqn.run.resume import fixed_change
+from dqn.run.resume import fixed_change, require_effect
 from dqn.streams import Streams, own_global_random
 
 
@@ -34,7 +36,7 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
     """Train in `folder`. `preset` words where the settings came from; None resumes that run."""
     resume = preset is None
     config.validate()
-    with contextlib.ExitStack() as stack:
+    with memory.memory_errors(), contextlib.ExitStack() as stack:
         if resume:
             stack.enter_context(runs.hold(folder))
         stack.enter_context(own_global_random(config.seed))
@@ -42,15 +44,17 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
         # All that can be refused is built before anything is written.
         make = env_factory(config.env)
         with make() as env:
+            require_new_reset(env)
             interface = Interface.of(env)
             cap = episode_cap(env, config.eval.max_episode_steps)
-            threshold = getattr(env.spec, "reward_threshold", None)
+            threshold = reward_threshold(env, cap)
         if config.eval.video:
             video.require_picture(config.env)
+        _require_room_for_network(config)
         noisy = config.exploration.rule == "noisy"
         q = QFunction(interface, config.network, config.normalize.observations, noisy, config.seeds)
         work = hardware.work(q, config)
-        device = hardware.choose_device(config.device, work)
+        device = hardware.choose_device(config.device, work, config.capture)
         stack.enter_context(hardware.threads(config.threads, work))
         agent = Agent(q.to(device), _make_replay(interface, config, device), config)
         envs = None
@@ -68,6 +72,9 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
         marks = None
         if resume:
             marks = _restore(checkpoints)
+            if agent.steps < config.steps:  # The run is unfinished again, until it ends again.
+                for seed in config.seeds:
+                    results.set_aside(runs.seed_folder(folder, seed), ["result.json"], config.steps)
             runs.write_config(folder, "dqn", asdict(config))
         else:
             stack.enter_context(runs.new_run(folder, "dqn", asdict(config)))
@@ -98,20 +105,29 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
     return finished
 
 
+def _require_room_for_network(config: Config) -> None:
+    """Before it is built: at a container's limit, the system ends a process without a word."""
+    weights = config.num_seeds * sum(a * b for a, b in pairwise(config.network.hidden))
+    on_cpu = config.device == "cpu" or not (weights > 1e7 and torch.cuda.is_available())
+    copies = 5 if on_cpu else 1  # with the target, the gradient and Adam's two moments
+    advice = "lower network.hidden or num_seeds"
+    memory.require_memory("the network", 4 * copies * weights, torch.device("cpu"), advice)
+
+
 def _make_replay(interface: Interface, config: Config, device: torch.device) -> Transitions:
     if config.dataset:
         from dqn.replay.datasets import read_dataset
 
         return read_dataset(config, interface, device)
-    size = ReplayBuffer.bytes_needed(interface, config.num_seeds, config.replay.capacity)
+    # No more than the run can fill, with a row to spare so that the ring does not wrap.
+    capacity = min(config.replay.capacity, config.steps + 2 * config.num_envs)
+    size = ReplayBuffer.bytes_needed(interface, config.num_seeds, capacity)
     advice = "lower replay.capacity or num_seeds" + (
         ", or use device=cpu" * (device.type == "cuda")
     )
-    hardware.require_memory("the replay", size, device, advice)
+    memory.require_memory("the replay", size, device, advice)
     shape = (config.num_seeds, config.num_envs)
-    return ReplayBuffer(
-        interface, shape, config.replay.capacity, config.n_step, config.gamma, device
-    )
+    return ReplayBuffer(interface, shape, capacity, config.n_step, config.gamma, device)
 
 
 def _start_envs(make: EnvFactory, agent: Agent) -> Envs:
@@ -137,11 +153,8 @@ def _restore(checkpoints: Checkpoints) -> Any:
         content["interface"] == asdict(agent.q.interface),
         f"the environment's observations or actions are no longer those of {path}",
     )
-    done = content["agent"]["steps"]
-    require(
-        agent.config.steps > done - agent.config.num_envs,
-        f"the run has already made {done:,} steps: steps= is the new total, so it must be more",
-    )
+    done, episodes = content["agent"]["steps"], int(content["agent"]["episodes"].max())
+    require_effect(content["config"], agent.config, done, episodes)
     if lost := checkpoints.restore(content):
         warnings.warn(
             f"{lost} of the environments could not be restored, and start a new episode",
@@ -160,7 +173,8 @@ def _opening(agent: Agent, preset: str, device: torch.device, folder: Path) -> s
     start = f", from step {agent.steps:,}" if agent.steps else ""
     return (
         f"{config.env.id}, agent {config.agent}, {seeds}, {config.steps:,} steps{start}\n"
-        f"  preset: {preset}\n  device: {device}\n  folder: {terminal.shown(folder)}"
+        f"  preset: {preset}\n  device: {hardware.device_name(device)}\n"
+        f"  folder: {terminal.shown(folder)}"
     )
 
 

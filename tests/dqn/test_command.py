@@ -1,5 +1,6 @@
 """`python -m dqn.train`, as users type it."""
 
+import importlib.metadata
 import json
 import subprocess
 import sys
@@ -35,7 +36,7 @@ def test_the_main_job_solves_cartpole(main_job):
     assert "\r" not in output
     config = yaml.safe_load((folder / "config.yaml").read_text())
     assert config["env"]["id"] == "CartPole-v1"
-    assert config["about"]["versions"]["torch"] == torch.__version__
+    assert config["about"]["versions"]["torch"] == importlib.metadata.version("torch")
 
 
 def test_tensorboard_gets_the_curves_the_config_and_the_dashboard(main_job):

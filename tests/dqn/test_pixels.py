@@ -1,6 +1,7 @@
 import sys
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -83,5 +84,6 @@ def test_atari_follows_the_protocol(brief):
 
 def test_a_missing_extra_names_the_install_command(brief, monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
-    with pytest.raises(UserError, match=r"pip install 'deep-q-lab\[atari\]'"):
+    monkeypatch.delitem(gym.registry, "ALE/Pong-v5", raising=False)
+    with pytest.raises(UserError, match=r"pip install '\.\[atari\]'"):
         brief("ALE/Pong-v5")

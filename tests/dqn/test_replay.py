@@ -122,7 +122,7 @@ def test_a_million_stacked_frames_take_under_7_5_gb():
 
 def test_a_replay_that_cannot_fit_is_refused_with_its_size(brief, tmp_path):
     with pytest.raises(UserError, match=r"the replay needs 7,1\d\d\.\d GB"):
-        brief(stacked_frames, replay={"capacity": 10**9})
+        brief(stacked_frames, steps=10**9, replay={"capacity": 10**9})
     assert not list(tmp_path.iterdir())
 
 
