@@ -20,7 +20,7 @@ from dqn.report.grouping import differing, grouped, name_seeds, natural
 ALL = "all"  # in place of an environment's name, for the normalised scores of several
 TOO_FEW = "too few seeds"
 SUMMARY_COLUMNS = (
-    *("env", "setting", "seeds", "diverged", "left_out", "iqm", "iqm_low", "iqm_high"),
+    *("env", "setting", "seeds", "diverged", "failed", "left_out", "iqm", "iqm_low", "iqm_high"),
     *("mean", "median", "min", "max", "enough_seeds"),
     *("p_improvement", "p_low", "p_high", "verdict", "baseline", "steps", "wall_seconds"),
 )
@@ -34,9 +34,11 @@ class Report:
         self.config = config
         lower = config.lower_is_better
         self.sign = -1 if (scores.lower_is_better(config.score) if lower is None else lower) else 1
-        tags = {scores.TRAINING_RETURN, curves.CLOCK, config.curve or curves.GREEDY_RETURN}
+        tags = {reading.TRAINING_RETURN, reading.CLOCK, config.curve or reading.GREEDY_RETURN}
         self.found = reading.read_seeds(config.folders, tags)
-        self.values = name_seeds(self.found, config.by, config.ignore)
+        self.values = name_seeds(
+            self.found, config.by, config.ignore, scores.depends_on(config.score)
+        )
         scores.score_seeds(self.found, config.score, self.sign)
 
         counted = [seed for seed in self.found if seed.score is not None]
@@ -84,8 +86,15 @@ class Report:
             here = self.settings_on(envs)
             baseline = self.baseline if self.baseline in here else min(here, key=_plainness)
             own = [self._row(name, envs, setting, baseline, left_out) for setting in here]
-            rows += sorted(own, key=lambda row: -row["iqm"] * (1 if name == ALL else self.sign))
-        no_score = {"seeds": 0, "diverged": 0, "enough_seeds": False, "verdict": "no score"}
+            sign = 1 if name == ALL else self.sign
+            rows += sorted(own, key=lambda row: (-sign * row["iqm"], row["failed"] / row["seeds"]))
+        no_score = {
+            "seeds": 0,
+            "diverged": 0,
+            "failed": 0,
+            "enough_seeds": False,
+            "verdict": "no score",
+        }
         for (env, setting), count in left_out.items():
             if setting and (env, setting) not in self.groups:
                 rows.append({"env": env, "setting": setting, "left_out": count, **no_score})
@@ -141,7 +150,7 @@ class Report:
         ]
         is_known = all((env, each) in self.groups for env in envs for each in (setting, other))
         require(envs and is_known, f"'{setting}' and '{other}' have no scores to compare")
-        ours, theirs = (self.strata(each, envs, normalized=True) for each in (setting, other))
+        ours, theirs = ([self._order(each, env) for env in envs] for each in (setting, other))
         p = intervals.improvement(ours, theirs, self.config.confidence)
         if not (intervals.enough_seeds(ours) and intervals.enough_seeds(theirs)):
             return p, TOO_FEW
@@ -158,6 +167,12 @@ class Report:
 
         return for_terminal(self)
 
+    def _order(self, setting: str, env: str) -> np.ndarray:
+        """Numbers in the order of the seeds' merit: a failure loses to any seed that finished."""
+        own = self.groups[env, setting]
+        (raw,) = self.strata(setting, [env], normalized=False)
+        return np.where([seed.has_failed for seed in own], -np.inf, self.sign * raw)
+
     def _row(
         self, name: str, envs: list[str], setting: str, baseline: str, left_out: Counter
     ) -> dict[str, Any]:
@@ -170,6 +185,7 @@ class Report:
             "setting": setting,
             "seeds": len(seeds),
             "diverged": sum(seed.status == "diverged" for seed in seeds),
+            "failed": sum(seed.has_failed for seed in seeds),
             "left_out": sum(left_out[env, setting] for env in envs),
             **dict(zip(("iqm", "iqm_low", "iqm_high"), iqm, strict=True)),
             "mean": intervals.mean(*strata),

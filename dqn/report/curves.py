@@ -5,11 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dqn.report import intervals
-from dqn.report.reading import Seed
-from dqn.report.scores import TRAINING_RETURN
+from dqn.report.reading import CLOCK, GREEDY_RETURN, TRAINING_RETURN, Seed
 
-CLOCK = "time/seconds"
-GREEDY_RETURN = "eval/return"
 POINTS = 32
 
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dqn.report import curves, intervals, wording
 from dqn.report.analysis import ALL, TOO_FEW, Report
-from dqn.report.scores import TRAINING_RETURN
+from dqn.report.reading import GREEDY_RETURN, TRAINING_RETURN
 
 STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -35,7 +35,7 @@ WIDTH = 6.75  # inches
 # The baseline is dark grey. The next seven stay apart under the common kinds of colour blindness.
 COLORS = ("#333333", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255")
 DASHES = ("-", "--", ":", "-.")
-_CURVE_NAMES = {TRAINING_RETURN: "Return in training", curves.GREEDY_RETURN: "Greedy return"}
+_CURVE_NAMES = {TRAINING_RETURN: "Return in training", GREEDY_RETURN: "Greedy return"}
 
 
 class Drawn(NamedTuple):

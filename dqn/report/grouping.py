@@ -4,18 +4,20 @@ Runs are compared within one environment and one agent, so what a preset or an a
 never shows as a difference.
 """
 
+import pkgutil
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import asdict
 from fnmatch import translate
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any
 
 from dqn.common.errors import did_you_mean, require
+from dqn.common.runs import flatten
 from dqn.common.sweeps import OPERATIONAL
 from dqn.report.reading import Seed
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 Values = dict[str, str]  # a run's settings, as they would be typed
 
 NO_EFFECT_ON_LEARNING = (
@@ -23,11 +25,13 @@ NO_EFFECT_ON_LEARNING = (
     *("eval.episodes", "eval.times", "eval.curve_episodes", "eval.num_envs", "eval.video"),
     *("workers", "plot", "record", "eval_episodes"),  # tabular's
 )
+# These change what a score means, so runs that differ in one are on different tasks.
+TASK = ("env", "time_limit_steps", "horizon", "eval.max_episode_steps", "eval_max_steps")
 MOST_KEYS_IN_A_LABEL = 3  # Past this, a label holds only the keys that it needs to be unique.
 UNSET, PER_ENV = "unset", "per env"
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def grouped[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -41,20 +45,21 @@ def natural(text: str) -> list[Any]:
 
 
 def name_seeds(
-    seeds: list[Seed], by: Sequence[str], ignore: Sequence[str]
+    seeds: list[Seed], by: Sequence[str], ignore: Sequence[str], score_depends_on: Sequence[str]
 ) -> dict[tuple[str, str], Values]:
     """Fill in `env` and `setting`. Returns the values of each environment and setting."""
     seeds = [seed for seed in seeds if seed.config]
+    _fill_absent_keys(seeds)
     known = {key: None for seed in seeds for key in (*seed.config, *seed.origin)}
     for option, keys in (("by", by), ("ignore", ignore)):
         for key in keys:
             is_known = any(map(_matcher([key]), known))
             require(is_known, f"{option}: no run has the key '{key}'.{did_you_mean(key, known)}")
-    _name_envs(seeds, ignore)
-    dropped = _matcher(
-        [*NO_EFFECT_ON_LEARNING, *ignore, "env.id", "env.kwargs", "folder", "commit"]
-    )
-    kept = [key for key in known if _matcher(by)(key) or not dropped(key)]
+    task = [*TASK, *score_depends_on]
+    is_task, is_asked_for, is_ignored = _matcher(task), _matcher(by), _matcher(ignore)
+    _name_envs(seeds, [k for k in known if is_task(k) and not (is_asked_for(k) or is_ignored(k))])
+    is_dropped = _matcher([*NO_EFFECT_ON_LEARNING, *ignore, *task, "folder", "commit"])
+    kept = [key for key in known if is_asked_for(key) or not is_dropped(key)]
 
     described = {}
     for agent, own in grouped(seeds, lambda seed: _agent(seed, ignore)).items():
@@ -65,6 +70,8 @@ def name_seeds(
             described[run[0].env, label] = row
             for seed in run:
                 seed.setting = label
+    if not is_ignored("commit"):
+        _split_changed_code(seeds, described)
     return described
 
 
@@ -73,6 +80,59 @@ def differing(rows: Iterable[Values]) -> list[str]:
     rows = list(rows)
     keys = {key: None for row in rows for key in row}
     return [key for key in keys if len({row.get(key) for row in rows}) > 1]
+
+
+@cache
+def _defaults(command: str) -> dict[str, Any]:
+    if command not in ("dqn", "tabular"):
+        return {}
+    return flatten(asdict(pkgutil.resolve_name(f"{command}.config:Config")()))
+
+
+def _changed(seed: Seed, keys: list[str]) -> list[str]:
+    """A key at its default does not part one command's runs from the other's, which lack it."""
+    defaults = _defaults(seed.command)
+    return [key for key in keys if key == "gamma" or seed.config.get(key) != defaults.get(key)]
+
+
+def _fill_absent_keys(seeds: list[Seed]) -> None:
+    """A run from before a key existed did what the key's default does."""
+    for command, own in grouped(seeds, lambda seed: seed.command).items():
+        configs = list({id(seed.config): seed.config for seed in own}.values())
+        present = Counter(key for config in configs for key in config)
+        absent = [key for key, count in present.items() if count < len(configs)]
+        defaults = _defaults(command)
+        for key in absent:
+            if key in defaults:
+                fill = [defaults[key]]
+            elif "kwargs." in key or key.rpartition(".")[0] in defaults:
+                continue  # The user's own arguments, of which we know no default.
+            else:  # A key that has gone again did nothing while it was off.
+                fill = [config[key] for config in configs if not config.get(key, True)][:1]
+            for config in configs if fill else ():
+                config.setdefault(key, fill[0])
+
+
+def _split_changed_code(seeds: list[Seed], described: dict[tuple[str, str], Values]) -> None:
+    """If a seed gave another result at another commit, the code is part of its setting."""
+    done = [seed for seed in seeds if seed.result]
+    changed = {
+        setting
+        for (_, setting, _), same in grouped(done, lambda s: (s.env, s.setting, s.number)).items()
+        if len({seed.origin["commit"] for seed in same}) > 1 and len(set(map(_outcome, same))) > 1
+    }
+    for seed in seeds:
+        if seed.setting in changed:
+            commit = re.sub(r"(?<=^\w{8})\w+", "", str(seed.origin["commit"]))
+            values = described[seed.env, seed.setting] | {"commit": commit}
+            seed.setting += f" commit={commit}"
+            described[seed.env, seed.setting] = values
+    for key in [key for key in described if key[1] in changed]:
+        del described[key]
+
+
+def _outcome(seed: Seed) -> str:
+    return str([seed.result.get(key) for key in ("eval_return_mean", "episodes", "value_error")])
 
 
 def _matcher(patterns: Sequence[str]) -> Callable[[str], Any]:
@@ -87,29 +147,38 @@ def _agent(seed: Seed, ignore: Sequence[str]) -> str:
 
 
 def _values(config: dict[str, Any], keys: Iterable[str]) -> Values:
-    return {key: _typed(config[key]) for key in keys if config.get(key) not in (None, {})}
+    return {key: _typed(config[key]) for key in keys if config.get(key) not in (None, {}, [])}
 
 
 def _typed(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_typed, value))}]"
+    if isinstance(value, dict):
+        inner = [
+            f"{key}={_typed(value[key])}" for key in sorted(value, key=str) if key != "_target_"
+        ]
+        name = value.get("_target_", "")  # of a wrapper
+        return f"{name}({','.join(inner)})" if inner else str(name)
     if isinstance(value, float):
         return f"{value:.12g}"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _name_envs(seeds: list[Seed], ignore: Sequence[str]) -> None:
-    """Other arguments make another task, whose scores cannot be pooled with the first's."""
-    prefix, ignored = "env.kwargs.", _matcher(ignore)
-    by_id = grouped(
-        seeds, lambda seed: str(seed.config.get("env.id") or seed.config.get("dataset"))
-    )
-    for name, own in by_id.items():
-        keys = sorted({key for seed in own for key in seed.config if key.startswith(prefix)})
-        rows = [_values(seed.config, (key for key in keys if not ignored(key))) for seed in own]
-        keys = differing(rows)
+def _name_envs(seeds: list[Seed], task_keys: list[str]) -> None:
+    """A task's name is its id, then whatever tells it from the other tasks with that id."""
+
+    def id_of(seed: Seed) -> str:
+        if "env.id" not in task_keys:
+            return "any env"
+        return str(seed.config.get("env.id") or seed.config.get("dataset"))
+
+    for name, own in grouped(seeds, id_of).items():
+        rows = [_values(seed.config, _changed(seed, sorted(task_keys))) for seed in own]
+        keys = [key for key in differing(rows) if key != "env.id"]
         for seed, row in zip(own, rows, strict=True):
-            changes = [f"{key.removeprefix(prefix)}={row[key]}" for key in keys if key in row]
+            changes = [
+                f"{key.removeprefix('env.kwargs.')}={row[key]}" for key in keys if key in row
+            ]
             seed.env = " ".join([name, *changes])
 
 

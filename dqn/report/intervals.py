@@ -98,7 +98,9 @@ def improvement(ours: Strata, theirs: Strata, confidence: float = CONFIDENCE) ->
     holds each probability that the Mann-Whitney statistic would not reject, and stays wide.
     """
     pairs = list(zip(ours, theirs, strict=True))
-    value = float(np.mean([(np.sign(x[:, None] - y).mean() + 1) / 2 for x, y in pairs]))
+    value = float(
+        np.mean([((x[:, None] > y).mean() + (x[:, None] >= y).mean()) / 2 for x, y in pairs])
+    )
     m, n = np.array([(len(x), len(y)) for x, y in pairs]).T
     lowest = partial(_lowest_probability, m=m, n=n, z=special.ndtri((1 + confidence) / 2))
     return Estimate(value, lowest(value), 1 - lowest(1 - value))

@@ -14,6 +14,10 @@ from dqn.common.errors import UserError, require
 from dqn.common.events import read_scalars
 from dqn.common.sweeps import ERROR_FILE
 
+TRAINING_RETURN, GREEDY_RETURN = "episode/return", "eval/return"
+CLOCK = "time/seconds"
+NEVER_ENDS = "never ends"
+FAILURES = ("diverged", NEVER_ENDS, "failed")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError)
 
 
@@ -22,9 +26,10 @@ class Seed:
     """One seed of a run; or a whole job, where it left no word of its seeds."""
 
     folder: Path
-    status: str  # finished, diverged, unfinished, failed, unreadable, unscored or repeated
+    status: str  # finished, one of FAILURES, pruned, unfinished, unreadable, unscored or repeated
     cause: str = ""
     number: int | None = None
+    command: str = ""  # dqn or tabular
     config: dict[str, Any] = field(default_factory=dict)  # under dotted keys
     origin: dict[str, Any] = field(default_factory=dict)  # its folder and commit, for by=
     result: dict[str, Any] = field(default_factory=dict)
@@ -33,6 +38,14 @@ class Seed:
     env: str = ""
     setting: str = ""
     score: float | None = None  # None if the statistics leave it out
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in FAILURES
+
+    @property
+    def may_stop_early(self) -> bool:
+        return self.config.get("stop_at_return") is not None or bool(self.config.get("callbacks"))
 
 
 def read_seeds(folders: list[Path], tags: Collection[str]) -> list[Seed]:
@@ -75,7 +88,7 @@ def _read_run(run: Path, group: str, tags: Collection[str]) -> list[Seed]:
             return [job] if job.status == "failed" else []
         about = config.pop("about")
         runs.require_format(run / "config.yaml", about["format"], runs.CONFIG_FORMAT)
-        job.config = runs.flatten(config)
+        job.command, job.config = about["command"], runs.flatten(config)
         job.origin = {"folder": group, "commit": about.get("git_commit")}
         numbers = range(config["seed"], config["seed"] + config["num_seeds"])
     except _DAMAGE as error:
@@ -94,15 +107,21 @@ def _read_result(seed: Seed, tags: Collection[str]) -> None:
     try:
         result = json.loads(path.read_bytes())
         runs.require_format(path, result["format"], runs.RESULT_FORMAT)
-        # A finished run that is being extended still has the result of its former length.
-        can_be_extended = "agent" in seed.config and result["status"] == "finished"
-        if can_be_extended and result["steps"] < seed.config["steps"]:
+        scalars = read_scalars(seed.folder, tags)
+        if _is_being_extended(seed, result, max(scalars.get(CLOCK, [0]))):
             return
         seed.status, seed.cause = str(result["status"]), str(result.get("error", ""))
-        seed.result, seed.written = result, path.stat().st_mtime
-        seed.scalars = read_scalars(seed.folder, tags)
+        seed.result, seed.written, seed.scalars = result, path.stat().st_mtime, scalars
     except _DAMAGE as error:
         seed.status, seed.cause = "unreadable", _damage(path.name, error)
+
+
+def _is_being_extended(seed: Seed, result: dict[str, Any], logged_steps: int) -> bool:
+    """Such a run still has the result of its former length."""
+    if seed.command != "dqn" or result["status"] != "finished":
+        return False
+    is_short = result["steps"] < seed.config["steps"]
+    return is_short and (not seed.may_stop_early or logged_steps > result["steps"])
 
 
 def _damage(name: str, error: Exception) -> str:

@@ -1,17 +1,17 @@
 """Which seeds count, with what score, and how scores are put on one scale."""
 
-import csv
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dqn.common.errors import UserError, did_you_mean, require
-from dqn.common.files import read_text
+import numpy as np
+
+from dqn.common.errors import did_you_mean, require
+from dqn.common.spreadsheets import read_sheet
 from dqn.report.grouping import grouped
-from dqn.report.reading import Seed
+from dqn.report.reading import NEVER_ENDS, TRAINING_RETURN, Seed
 
 RETURN = "eval_return_mean"
-TRAINING_RETURN = "episode/return"
 
 
 class Scale(NamedTuple):
@@ -19,39 +19,82 @@ class Scale(NamedTuple):
 
     zero: float
     one: float
+    lowest: float = -math.inf
 
     def __call__(self, scores: Any) -> Any:
-        if self.one == self.zero:  # Every seed has the best score.
-            return scores * 0 + 1
-        return (scores - self.zero) / (self.one - self.zero)
+        if self.one == self.zero:  # Every seed that finished has the best score.
+            return (scores == self.one) * 1.0
+        return np.maximum((scores - self.zero) / (self.one - self.zero), self.lowest)
 
 
 def lower_is_better(score: str) -> bool:
-    return score.endswith(("regret", "error", "seconds"))
+    return score.endswith(("regret", "error", "seconds")) or score == "steps"
+
+
+def depends_on(score: str) -> list[str]:
+    """The settings that define `score`, and so belong to the task."""
+    if score.endswith(("value_error", "q_error")):
+        return ["gamma", "policy"]
+    return ["gamma"] if score.endswith(("regret", "_value")) else []
 
 
 def score_seeds(seeds: list[Seed], key: str, sign: int) -> None:
     """Fill in `score`. `sign` is 1 where higher is better, and -1 where lower is."""
     finished = [seed for seed in seeds if seed.status == "finished"]
-    known = {name for seed in finished for name, value in seed.result.items() if _is_number(value)}
+    known = {
+        name
+        for seed in finished
+        for name, value in seed.result.items()
+        if isinstance(value, int | float | None)
+    }
     require(
         key in known or key == RETURN or not finished,
         f"score: no result.json has a number called '{key}'.{did_you_mean(key, known)}",
     )
-    _mark_repeats([seed for seed in seeds if seed.status in ("finished", "diverged")])
+    _mark_repeats([s for s in seeds if s.config and (s.status == "finished" or s.has_failed)])
+    for seed in finished:
+        if seed.status == "finished":
+            _score(seed, key)
     for own in grouped(seeds, lambda seed: seed.env).values():
-        for seed in own:
-            if seed.status == "finished" and _is_number(seed.result.get(key)):
-                seed.score = float(seed.result[key])
-            elif seed.status == "finished":
-                seed.status, seed.cause = "unscored", f"its result.json has no {key}"
+        # Leaving a failed seed out would reward a setting for its worst results.
+        failed = [seed for seed in own if seed.has_failed]
         scores = [seed.score for seed in own if seed.score is not None]
-        # Leaving a diverged seed out would reward a setting for its worst failures.
-        for seed in own:
-            if seed.status == "diverged":
-                curve = seed.scalars.get(TRAINING_RETURN, {}) if key == RETURN else {}
-                untrained = list(curve.values())[:1]
-                seed.score = min(scores + untrained, key=lambda x: sign * x, default=None)
+        hints = [hint for seed in failed for hint in _hints(seed, key)]
+        last_place = _last_place(scores, hints, sign)
+        for seed in failed:
+            seed.score = last_place
+
+
+def _score(seed: Seed, key: str) -> None:
+    value = seed.result.get(key)
+    if seed.result.get("policy_value", 0) is None:
+        seed.status, seed.cause = NEVER_ENDS, "its greedy policy does not end every episode"
+    elif value is None:
+        seed.status, seed.cause = "unscored", f"its result.json has no {key}"
+    elif not _is_number(value):
+        seed.status, seed.cause = "diverged", f"its {key} is {value}"
+    else:
+        seed.score = float(value)
+
+
+def _hints(seed: Seed, key: str) -> list[float]:
+    """What a failed seed's policy is known to score: untrained, or cut off."""
+    if key != RETURN:
+        return []
+    untrained = list(seed.scalars.get(TRAINING_RETURN, {}).values())[:1]
+    measured = [seed.result.get(key)] if seed.status == NEVER_ENDS else untrained
+    return [value for value in measured if value is not None and _is_number(value)]
+
+
+def _last_place(scores: list[float], hints: list[float], sign: int) -> float | None:
+    """One score for all the failed seeds of a task, no better than any seed that finished."""
+    if not scores:
+        return min(hints, key=lambda hint: sign * hint, default=None)
+    worst, best = min(sign * x for x in scores), max(sign * x for x in scores)
+    if poor := [sign * hint for hint in hints if sign * hint < best]:
+        return sign * min(worst, *poor)
+    # Nothing shows what failing costs, and the worst of the others may be a perfect score.
+    return sign * (worst - (abs(worst) or best - worst or 1))
 
 
 def _mark_repeats(seeds: list[Seed]) -> None:
@@ -67,12 +110,14 @@ def _is_number(value: Any) -> bool:
 
 
 def scales_of(seeds: list[Seed], sign: int, reference: Path | None) -> dict[str, Scale]:
-    given = _read_reference(reference.expanduser()) if reference else None
+    given = _read_reference(reference) if reference else None
     scales = {}
     for env, own in grouped(seeds, lambda seed: seed.env).items():
         if given is None:
-            scores = sorted(seed.score for seed in own if seed.score is not None)[::sign]
-            scales[env] = Scale(scores[0], scores[-1])
+            # A failure must not stretch the scale, which would hide how the others differ.
+            finished = [seed for seed in own if not seed.has_failed] or own
+            scores = sorted(seed.score for seed in finished if seed.score is not None)[::sign]
+            scales[env] = Scale(scores[0], scores[-1], lowest=0)
             continue
         name = env if env in given else own[0].config.get("env.id")
         require(name in given, f"{reference} has no row for {env}.{did_you_mean(env, given)}")
@@ -85,10 +130,5 @@ def scales_of(seeds: list[Seed], sign: int, reference: Path | None) -> dict[str,
 
 
 def _read_reference(path: Path) -> dict[str, Scale]:
-    rows = csv.DictReader(read_text(path).splitlines(), skipinitialspace=True)
-    try:
-        scales = {row["env"]: Scale(float(row["low"]), float(row["high"])) for row in rows}
-        require(all(math.isfinite(end) for scale in scales.values() for end in scale), "")
-    except (KeyError, TypeError, ValueError, csv.Error):
-        raise UserError(f"{path} must have the columns env,low,high, with finite numbers") from None
-    return scales
+    sheet = read_sheet(path, required=("env", "low", "high"))
+    return dict(zip(sheet.keys("env"), map(Scale, *sheet.numbers("low", "high")), strict=True))

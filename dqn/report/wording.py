@@ -63,6 +63,7 @@ def _result(row: Any) -> list[str]:
 
     score = "{:.3f}".format if row.env == ALL else number
     troubles = [f"{row.diverged} diverged"] * bool(row.diverged)
+    troubles += [f"{row.failed - row.diverged} failed"] * (row.failed > row.diverged)
     troubles += [f"{row.left_out} left out"] * bool(row.left_out)
     return [
         row.setting,
@@ -117,7 +118,7 @@ def differences(report: Report) -> list[Table]:
 
 
 def scales(report: Report) -> Table:
-    rows = [[env, *map(number, report.scales[env])] for env in report.envs]
+    rows = [[env, *map(number, report.scales[env][:2])] for env in report.envs]
     return Table("Normalisation", ["environment", "counts as 0", "counts as 1"], rows)
 
 
@@ -144,13 +145,21 @@ def cautions(report: Report) -> list[str]:
             f"(num_seeds=), or {intervals.ENOUGH_SEEDS_ON_MANY} on each of {intervals.MANY_ENVS} "
             "environments."
         )
-    if "diverged" in statuses:
+    last = {s.env: s.score for s in report.found if s.has_failed and s.score is not None}
+    if last:
         notes.append(
-            "A diverged seed counts as the worst final score in its environment, or as its own "
-            "first training return if that is worse."
+            "A seed that diverged, crashed or never ends loses to every seed that finished. Its "
+            f"score counts as {', '.join(f'{number(x)} on {env}' for env, x in last.items())}."
         )
-    if statuses & {"unfinished", "failed", "unreadable", "unscored"} and not scored.empty:
+    left_out = [seed for seed in report.found if seed.score is None]
+    if any(seed.status not in ("repeated", "pruned") for seed in left_out) and not scored.empty:
         notes.append("Seeds without a score are listed, and left out of the statistics.")
+    ids = [own[0].config.get("env.id") for own in grouped(report.found, lambda s: s.env).values()]
+    if any(name and count > 1 for name, count in Counter(ids).items()):
+        notes.append(
+            "Runs that differ in an environment's arguments, wrappers or limits are on different "
+            "tasks. If a key leaves the score's meaning alone, compare across it with by=[KEY]."
+        )
     if "repeated" in statuses:
         notes.append(
             "A seed that ran twice with the same settings counts once. If the code changed in "

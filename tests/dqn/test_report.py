@@ -7,58 +7,19 @@ import sys
 
 import numpy as np
 import pytest
-import yaml
 from helpers import ENVIRON, scalars
-from omegaconf import OmegaConf
+from report_runs import HIGH, LOW, log, rows, writer
 
 import dqn.report
 import tabular
 from dqn import UserError
-from dqn.common import runs
-from dqn.common.events import EventLog, read_scalars
+from dqn.common.events import read_scalars
 from dqn.report import curves, figures
-
-LOW, HIGH = [1, 2, 3, 4, 50], [60, 70, 80, 90, 101]
 
 
 @pytest.fixture
 def add(tmp_path):
-    """Writes a run with the given scores. None is an unfinished seed, and "x" a diverged one."""
-    numbers = itertools.count()
-
-    def write(scores=(1,), env="A-v0", agent="default", seed=0, name=None, **settings):
-        folder = tmp_path / (name or f"job-{next(numbers)}")
-        config = OmegaConf.create({"env": {"id": env, "kwargs": {}}, "agent": agent, "steps": 100})
-        for key, value in {"seed": seed, "num_seeds": len(scores), **settings}.items():
-            OmegaConf.update(config, key, value)
-        folder.mkdir(parents=True)
-        about = {"format": 1, "command": "dqn", "git_commit": "abc"}
-        content = {**OmegaConf.to_container(config), "about": about}
-        (folder / "config.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
-        for number, score in enumerate(scores, seed):
-            result = {"status": "finished", "eval_return_mean": score}
-            if score == "x":
-                result = {
-                    "status": "diverged",
-                    "error": "the loss is nan",
-                    "eval_return_mean": None,
-                }
-            if score is not None:
-                runs.write_result(folder / f"seed-{number}", {"steps": 100, **result})
-        return folder
-
-    return write
-
-
-def log(folder, returns, seed=0):
-    events = EventLog(folder / f"seed-{seed}")
-    for step, value in returns.items():
-        events.scalars(step, {"episode/return": value, "time/seconds": step / 10})
-    return events
-
-
-def rows(report, env):
-    return report.summary[report.summary.env == env].set_index("setting")
+    return writer(tmp_path)
 
 
 def test_a_change_is_compared_with_the_baseline(add, tmp_path):
@@ -139,7 +100,7 @@ def test_normalisation_is_by_range_or_by_reference(add, tmp_path):
     reference.write_text("env,low,high\nA-v0,0,5\nB-v0,-100,0\n")
     table = rows(dqn.report.load(tmp_path, reference=reference), "all")
     assert table["mean"].to_dict() == {"default n=2": 1.5, "default": 0}
-    for content, cause in {"A-v0,0,5": "no row for B-v0", "A-v0,0,x": "finite numbers"}.items():
+    for content, cause in {"A-v0,0,5": "no row for B-v0", "A-v0,0,x": "not a number"}.items():
         reference.write_text(f"env,low,high\n{content}")
         with pytest.raises(UserError, match=cause):
             dqn.report.load(tmp_path, reference=reference)
@@ -160,7 +121,7 @@ def test_no_run_is_dropped_in_silence(add, tmp_path):
         *("diverged", "diverged", "unfinished", "failed"),
         *("unreadable", "unreadable", "unreadable", "unfinished", "failed"),
     ]
-    assert report.seeds.score[:4].tolist() == [10, 20, 10, 4]
+    assert report.seeds.score[:4].tolist() == [10, 20, 4, 4]
     assert report.summary[["seeds", "diverged", "left_out"]].values[0].tolist() == [4, 2, 1]
     page = report.write()[0].read_text()
     for cause in ("the loss is nan", "out of memory", "unknown: key", "upgrade deep-q-lab"):
