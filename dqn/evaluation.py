@@ -113,7 +113,9 @@ class Evaluator:
             return OneEpisodeEach(self.vector_spec, random.new_seeds(), width)
         owners = np.repeat(self.seeds, width).tolist()
         make = self.make if self.cap is None else partial(_with_cap, self.make, self.cap)
-        return start_envs(make, interface, random.new_seeds(width), owners, self.num_workers)
+        return start_envs(
+            make, interface, random.new_seeds(width), owners, self.num_workers, resumable=False
+        )
 
 
 def episode_cap(env: gym.Env, wanted: int | None) -> int | None:

@@ -1,5 +1,9 @@
 """Brings what earlier releases stored up to today's form. All such knowledge lives here."""
 
+import contextlib
+import pickle
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 
@@ -20,3 +24,39 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
 
 def checkpoint(content: dict[str, Any]) -> dict[str, Any]:
     return {**content, "config": config(content["config"])}
+
+
+def environment(saved: dict[str, Any], make: Callable[[], Any], env: Any) -> bool:
+    """Give `env` the state of a format 1 or 2 copy, which is a pickle of it whole, if it can be."""
+    # Only here, since reading a config must not wait for Gymnasium.
+    from gymnasium.envs.registration import EnvSpec, WrapperSpec
+
+    from dqn.envs import plain_data
+    from dqn.envs.attributes import Attributes, layers
+
+    with make() as new:
+        attributes = Attributes(new)
+        constants = "".join(
+            repr(sorted(x for x in vars(layer).items() if isinstance(x[1], int | float | str)))
+            for layer in layers(new)
+        )
+        names = (*attributes.originals.values(), EnvSpec, WrapperSpec)
+        modules = {type(each).__module__ for each in attributes.originals.values()}
+        known = {name: kind for name, kind in attributes.classes.items() if name[0] in modules}
+        known |= {plain_data.name_of(each): each for each in names if callable(each)}
+    copy = None
+    if saved["copy"] is not None and saved["made_with"] == constants:
+        with contextlib.suppress(pickle.UnpicklingError):
+            copy = plain_data.read(saved["copy"], known)
+    if copy is None:
+        if not Attributes(env).has_simulator:
+            warnings.warn(
+                "this checkpoint is from an earlier release, and has no usable copy of the "
+                "environment: what that kept from one episode to the next starts again",
+                stacklevel=1,
+            )
+        return False
+    for layer, old in zip(layers(env), layers(copy), strict=True):
+        vars(layer).update({key: x for key, x in vars(old).items() if key != "env"})
+        old.__dict__ = vars(layer)  # Its parts may refer back to the old layer.
+    return True

@@ -13,7 +13,7 @@ from dqn import migrations
 from dqn.common.errors import UserError, require
 from dqn.common.runs import atomic_write, require_format
 
-FORMATS = {"policy": 2, "checkpoint": 2}
+FORMATS = {"policy": 2, "checkpoint": 3}
 
 
 def save(path: Path, kind: str, content: dict[str, Any]) -> None:

@@ -71,7 +71,7 @@ def require_picture(env: EnvConfig) -> None:
 
 
 def play(env: EnvConfig, policy: Policy, seed: int, steps: int) -> Episode:
-    envs = EnvBatch(lambda: _drawing_env(env), policy.interface, [seed], [seed])
+    envs = EnvBatch(lambda: _drawing_env(env), policy.interface, [seed], [seed], resumable=False)
     with contextlib.closing(envs):
         made, moments, total, width = envs.envs[0].env, [], 0.0, 0
         for _ in range(steps):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,7 +10,12 @@ import numpy as np
 from dqn.common.errors import UserError, require
 from dqn.envs.make import EnvFactory
 from dqn.envs.old_gym import explain_step
-from dqn.envs.restore import RestorableEnv, global_random_state, set_global_random_state
+from dqn.envs.restore import (
+    RestorableEnv,
+    global_random_state,
+    set_global_random_state,
+    varying_attributes,
+)
 from dqn.envs.spaces import MASK_KEY, Interface, Observations
 
 
@@ -44,10 +50,11 @@ class EnvBatch:
         interface: Interface,
         env_seeds: Sequence[int],
         owners: Sequence[int],
+        resumable: bool = True,
     ) -> None:
         """`owners` holds the run's seed that each environment serves, for error messages."""
-        self.interface, self.owners = interface, owners
-        self.envs = [RestorableEnv(make, seed) for seed in env_seeds]
+        self.make, self.interface, self.owners = make, interface, owners
+        self.envs = [RestorableEnv(make, seed, resumable) for seed in env_seeds]
         require(
             len({id(env.env.unwrapped) for env in self.envs}) == len(self.envs),
             "the function gives the same environment every time: it must make a new one",
@@ -102,7 +109,9 @@ class EnvBatch:
         """Go on from `save`. False marks an environment that had to begin a new episode."""
         for array, rows in zip(self.observation, saved["observation"], strict=True):
             array[:] = rows
-        restored = [env.restore(state) for env, state in zip(self.envs, saved["envs"], strict=True)]
+        varying = cache(partial(varying_attributes, self.make))
+        pairs = zip(self.envs, saved["envs"], strict=True)
+        restored = [env.restore(state, varying) for env, state in pairs]
         set_global_random_state(saved["global_random"][0])
         for row in np.flatnonzero(np.logical_not(restored)).tolist():
             self._begin_episode(row)

@@ -1,46 +1,38 @@
 """Brings an environment back to the middle of an episode, in another process.
 
-Every environment can try to replay its episode from the random state before the reset. That
-rebuilds what no copy can hold, such as a physics engine, but misses whatever outlasts an episode.
-So an environment of plain Python objects is copied as well.
+The episode is replayed from the random state before its reset, which rebuilds what no copy can
+hold, such as a physics engine. Then the attributes get their saved values, which brings back what
+outlasts an episode. An attribute that neither has brought back is refused by name.
 """
 
-import inspect
-import io
 import pickle
 import random
-import sys
-from enum import Enum
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from dqn import migrations
+from dqn.common.errors import UserError
+from dqn.envs import plain_data
+from dqn.envs.attributes import Attributes, Look
 from dqn.envs.make import EnvFactory
 
 MAX_REPLAYED_STEPS = 200_000  # An episode that never ends must not grow without end.
-MAX_COPY_BYTES = 4_000_000  # Each environment would otherwise save its own copy of a data set.
-
-_DATA_TYPES = {
-    "builtins": "bool bytearray complex dict float frozenset int list range set slice str tuple",
-    "collections": "Counter OrderedDict defaultdict deque",
-    "random": "Random",
-    "numpy": "dtype ndarray",
-    "numpy._core.multiarray": "_reconstruct scalar",
-    "numpy._core.numeric": "_frombuffer",
-    "numpy.random._pickle": "__bit_generator_ctor __generator_ctor __randomstate_ctor",
-    "numpy.random._mt19937": "MT19937",
-    "numpy.random._pcg64": "PCG64",
-    "numpy.random.bit_generator": "SeedSequence __pyx_unpickle_SeedSequence",
-}
+MAX_UNCHANGED_BYTES = 1_000_000  # Each environment would otherwise save its own copy of a data set.
+PROBES = 8  # new environments to compare, to tell a random attribute from an edited one
 
 
 class RestorableEnv:
-    def __init__(self, make: EnvFactory, seed: int) -> None:
-        self.env, self._seed = make(), seed
-        self._made_with = _constants(self.env)
+    def __init__(self, make: EnvFactory, seed: int, resumable: bool = True) -> None:
+        self.env, self._make, self._seed = make(), make, seed
         self.env.action_space.seed(seed)  # `reset` does not, and a wrapper may sample from it
+        if resumable:
+            self._attributes = Attributes(self.env)
         self._has_own_random_state = self.env.has_wrapper_attr("get_random_state")
         self._begun = False
         self._before_reset: Any = None  # None in the first episode, which the seed decides
@@ -62,25 +54,101 @@ class RestorableEnv:
         return result
 
     def save(self) -> dict[str, Any]:
-        episode = (self._before_reset, self._actions, self._outcome)
-        return {"episode": _copy(episode), "copy": _copy(self.env), "made_with": self._made_with}
+        attributes = self._attributes
+        looks, made_with = attributes.resumed(attributes.look()), attributes.made_with
+        values = {
+            name: look.value
+            for name, look in looks.items()
+            if look.can_be_copied
+            and (look.size <= MAX_UNCHANGED_BYTES or look.checksum != made_with.get(name))
+        }
+        checksums = {name: look.checksum for name, look in looks.items()}
+        return {
+            "episode": attributes.copy((self._before_reset, self._actions, self._outcome)),
+            "values": attributes.copy(values),
+            "record": pickle.dumps(
+                (made_with, checksums, attributes.has_simulator, sorted(attributes.unseen))
+            ),
+        }
 
-    def restore(self, saved: dict[str, Any]) -> bool:
-        """Call after the first reset. Returns whether the saved episode goes on."""
-        own_classes = _classes_in(self.env)
-        episode = _read(saved["episode"], own_classes)
+    def restore(self, saved: dict[str, Any], varying: Callable[[], set[str]]) -> bool:
+        """Call after the first reset. Returns whether the saved episode goes on.
+
+        `varying` gives the attributes that differ from one new environment to the next.
+        """
+        episode = self._read(saved["episode"])
         replayed = episode is not None and self._replay(*episode)
-        # A copy would bring back the old constants of an environment that the user has changed.
-        if saved["copy"] is None or saved["made_with"] != self._made_with:
-            return replayed
-        if replayed and saved["copy"] == _copy(self.env):
-            return True
-        copy = _read(saved["copy"], own_classes | _classes_in(self.env))
-        if copy is None:
-            return False
-        self.env = copy
-        self._before_reset, self._actions, self._outcome = episode or (None, [], None)
-        return True
+        if "values" in saved:
+            goes_on = self._restore_attributes(saved, replayed, varying)
+        else:
+            goes_on = migrations.environment(saved, self._make, self.env) or replayed
+        if goes_on and not replayed:
+            self._before_reset, self._actions, self._outcome = episode or (None, [], None)
+        return goes_on
+
+    def _restore_attributes(
+        self, saved: dict[str, Any], replayed: bool, varying: Callable[[], set[str]]
+    ) -> bool:
+        attributes, values = self._attributes, self._read(saved["values"])
+        if values is None:
+            raise UserError(
+                "the environment is no longer built of the parts that the checkpoint holds: "
+                "start a new run"
+            )
+        made_with, checksums, has_simulator, unseen = plain_data.read(saved["record"])
+        values, checksums = attributes.resumed(values), attributes.resumed(checksums)
+        now, new = attributes.look(), attributes.made_with
+        needs_replay = bool(has_simulator or unseen)
+
+        # What the run never changed, and a new environment has otherwise, is an edit of the user's
+        # and takes effect. But a layout that __init__ draws at random is the run's own.
+        constant = {name for name, checksum in checksums.items() if made_with.get(name) == checksum}
+        other = {name for name in constant if new.get(name) != checksums[name]}
+        edited = other and other - varying()
+        for name in other:
+            is_handle = needs_replay or isinstance(values.get(name), str | Path)
+            if name in edited or is_handle or name not in values:
+                values.pop(name, None)
+            else:
+                new[name] = made_with[name]
+
+        wanted = {
+            name: new.get(name) if name in constant else checksums[name] for name in checksums
+        }
+        gone = made_with.keys() - new.keys()  # with an edit of the user's
+        left_out = checksums.keys() - values.keys() - gone
+        missed = {name for name in left_out if not _is(now.get(name), wanted[name])}
+        if replayed and left_out - constant:  # The rebuilt objects may refer to what is there.
+            values = {k: value for k, value in values.items() if not _is(now.get(k), wanted[k])}
+        if missed:
+            self._require_reset_renews(missed, now)
+        added = attributes.resumed(attributes.look()).keys() - checksums.keys() - new.keys()
+        attributes.assign(values, remove=added)
+        if unseen := attributes.resumed(dict.fromkeys(unseen)):
+            warnings.warn(
+                f"no checkpoint can see inside {', '.join(unseen)}: what that held from "
+                "earlier episodes is lost. If that is nothing, list it in the class's not_resumed",
+                stacklevel=1,
+            )
+        return not missed and (replayed or not (needs_replay or edited))
+
+    def _require_reset_renews(self, missed: set[str], before: dict[str, Look]) -> None:
+        """An attribute that `reset` replaces belongs to one episode, so only that one is lost."""
+        self.reset()
+        after = self._attributes.look()
+        for name in sorted(missed):
+            if name not in before or name not in after or after[name].value is before[name].value:
+                raise UserError(
+                    f"{name.removesuffix('()')} changed during the run, and no checkpoint can hold "
+                    "it: keep that state in plain attributes, or list the attribute in the class's "
+                    "not_resumed to go on without it"
+                )
+
+    def _read(self, data: bytes | None) -> Any:
+        try:
+            return None if data is None else self._attributes.read(data)
+        except (pickle.UnpicklingError, KeyError):
+            return None
 
     def _replay(self, before_reset: Any, actions: list[Any], outcome: Any) -> bool:
         if len(actions) > MAX_REPLAYED_STEPS:
@@ -108,10 +176,17 @@ class RestorableEnv:
             self.env.get_wrapper_attr("set_random_state")(own)
 
 
-def _constants(env: Any) -> str:
-    """The numbers and strings that a new environment and its wrappers hold."""
-    own = sorted(item for item in vars(env).items() if isinstance(item[1], int | float | str))
-    return repr(own) + (_constants(env.env) if isinstance(env, gym.Wrapper) else "")
+def _is(look: Look | None, checksum: int | None) -> bool:
+    return look is not None and look.checksum == checksum
+
+
+def varying_attributes(make: EnvFactory) -> set[str]:
+    """Those that differ from one new environment to the next, as a uuid or a random maze does."""
+    found: set[tuple[str, int]] = set()
+    for _ in range(PROBES):
+        with make() as env:
+            found |= Attributes(env).made_with.items()
+    return {name for name, count in Counter(name for name, _ in found).items() if count > 1}
 
 
 def seed_global_random(seed: int) -> None:
@@ -125,80 +200,6 @@ def global_random_state() -> bytes:
 
 
 def set_global_random_state(state: bytes) -> None:
-    python_state, numpy_state = _Reader(state, set()).load()
+    python_state, numpy_state = plain_data.read(state)
     random.setstate(python_state)
     np.random.set_state(numpy_state)
-
-
-class _SmallFile(io.BytesIO):
-    def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > MAX_COPY_BYTES:
-            raise pickle.PicklingError("too large to copy")
-        return super().write(data)
-
-
-class _Copier(pickle.Pickler):
-    """Refuses objects that choose what to save: EzPickle, for one, silently drops all state."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.classes: set[tuple[str, str]] = set()
-
-    def reducer_override(self, thing: Any) -> Any:
-        is_named = isinstance(thing, type) or inspect.isroutine(thing)
-        named = thing if is_named else type(thing)
-        if str(named.__module__).partition(".")[0] in (
-            "builtins",
-            "collections",
-            "numpy",
-            "random",
-        ):
-            return NotImplemented
-        self.classes.add((named.__module__, named.__qualname__))
-        hooks = ("__getstate__", "__reduce__", "__reduce_ex__")
-        if not (is_named or isinstance(thing, Enum)) and any(
-            getattr(named, hook) is not getattr(object, hook) for hook in hooks
-        ):
-            raise pickle.PicklingError(f"{named} may leave state out")
-        return NotImplemented
-
-
-class _Reader(pickle.Unpickler):
-    """Builds only plain data, what a new environment is built of, and classes defined beside it."""
-
-    def __init__(self, data: bytes, classes: set[tuple[str, str]]) -> None:
-        super().__init__(io.BytesIO(data))
-        self.classes = classes
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) in self.classes or name in _DATA_TYPES.get(module, "").split():
-            return super().find_class(module, name)
-        if any(module == own for own, _ in self.classes):  # a class that later episodes bring in
-            found = getattr(sys.modules[module], name, None)
-            if isinstance(found, type) and found.__module__ == module:
-                return found
-        raise pickle.UnpicklingError(f"{module}.{name} is not part of the environment")
-
-
-def _pickle(thing: Any) -> tuple[bytes | None, set[tuple[str, str]]]:
-    copier = _Copier(file := _SmallFile())
-    try:
-        copier.dump(thing)
-    except Exception:  # Objects that cannot be pickled say so with every kind of error.
-        return None, copier.classes
-    return file.getvalue(), copier.classes
-
-
-def _copy(thing: Any) -> bytes | None:
-    return _pickle(thing)[0]
-
-
-def _classes_in(thing: Any) -> set[tuple[str, str]]:
-    return _pickle(thing)[1]
-
-
-def _read(data: bytes | None, classes: set[tuple[str, str]]) -> Any:
-    try:
-        return None if data is None else _Reader(data, classes).load()
-    except pickle.UnpicklingError:
-        return None

@@ -27,10 +27,11 @@ def start_envs(
     env_seeds: Sequence[int],
     owners: Sequence[int],
     num_workers: int,
+    resumable: bool = True,
 ) -> Envs:
     if num_workers == 0:
-        return EnvBatch(make, interface, env_seeds, owners)
-    return WorkerPool(make, interface, env_seeds, owners, num_workers)
+        return EnvBatch(make, interface, env_seeds, owners, resumable)
+    return WorkerPool(make, interface, env_seeds, owners, num_workers, resumable)
 
 
 class WorkerPool:
@@ -41,6 +42,7 @@ class WorkerPool:
         env_seeds: Sequence[int],
         owners: Sequence[int],
         num_workers: int,
+        resumable: bool,
     ) -> None:
         shares = np.array_split(range(len(env_seeds)), min(num_workers, len(env_seeds)))
         self._rows = [slice(share[0], share[-1] + 1) for share in shares]
@@ -56,7 +58,9 @@ class WorkerPool:
             for _ in shares
         ]
         try:
-            arguments = [(make, interface, env_seeds[rows], owners[rows]) for rows in self._rows]
+            arguments = [
+                (make, interface, env_seeds[rows], owners[rows], resumable) for rows in self._rows
+            ]
             self.observation = _join(self._call("start", arguments))
         except BaseException:
             self.close()

@@ -98,7 +98,8 @@ def test_a_run_can_resume_with_workers_and_before_its_first_checkpoint(brief, cr
 
 
 def test_an_environment_that_cannot_be_restored_starts_again_and_says_so(crashed):
-    folder = crashed(**{"env.wrappers": ["toy_envs:WallClock"]})
+    pytest.importorskip("Box2D")
+    folder = crashed("LunarLander-v3", **{"env.wrappers": ["toy_envs:WallClock"]})
     with pytest.warns(UserWarning, match="could not be restored, and start a new episode"):
         assert dqn.fit(resume=folder, quiet=True).results[0]["steps"] == 800
 
@@ -199,9 +200,9 @@ def test_a_saved_environment_builds_only_its_own_classes(crashed, tmp_path):
     folder, marker = crashed(), tmp_path / "made"
     content = torch.load(folder / "checkpoint.pt", weights_only=True)
     for env in content["envs"]["envs"]:
-        env["copy"] = env["episode"] = f"cos\nmkdir\n(V{marker}\ntR.".encode()
+        env["values"] = env["episode"] = f"cos\nmkdir\n(V{marker}\ntR.".encode()
     torch.save(content, folder / "checkpoint.pt")
-    with pytest.warns(UserWarning, match="could not be restored"):
+    with pytest.raises(UserError, match="no longer built of the parts"):
         dqn.fit(resume=folder, quiet=True)
     assert not marker.exists()
 
