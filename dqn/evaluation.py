@@ -10,7 +10,6 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.utils.env_checker import data_equivalence
 
 from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory
@@ -23,14 +22,6 @@ from dqn.streams import Streams
 
 DEFAULT_CAP = 10_000  # steps, where the environment has no time limit
 PROGRESS_EVERY_SECONDS = 10.0
-# Wrappers that leave the rewards, the moves and the ends of episodes alone.
-_KEEP_THE_TASK = (
-    gym.ObservationWrapper,
-    gym.wrappers.FrameStackObservation,
-    gym.wrappers.OrderEnforcing,
-    gym.wrappers.PassiveEnvChecker,
-    gym.wrappers.RecordEpisodeStatistics,
-)
 
 
 class Scores(NamedTuple):
@@ -124,26 +115,6 @@ def episode_cap(env: gym.Env, wanted: int | None) -> int | None:
     while isinstance(layer, gym.Wrapper) and not isinstance(layer, gym.wrappers.TimeLimit):
         layer = layer.env
     return wanted or (None if isinstance(layer, gym.wrappers.TimeLimit) else DEFAULT_CAP)
-
-
-def reward_threshold(env: gym.Env, cap: int | None) -> float | None:
-    """The score that counts as solved, if the task is still the one that was registered with it."""
-    made = env.unwrapped.spec
-    registered = made and gym.registry.get(made.id)
-    if not made or not registered:
-        return None
-    limits = [cap]
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        elif not isinstance(env, _KEEP_THE_TASK):
-            return None
-        env = env.env
-    limit = min(filter(None, limits), default=None)
-    drawn = {"render_mode": None}
-    same_arguments = data_equivalence(made.kwargs | drawn, registered.kwargs | drawn)
-    same_limit = limit == (registered.max_episode_steps or DEFAULT_CAP)
-    return registered.reward_threshold if same_arguments and same_limit else None
 
 
 def _with_cap(make: EnvFactory, cap: int) -> gym.Env:

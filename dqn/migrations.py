@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,16 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
 
 def checkpoint(content: dict[str, Any]) -> dict[str, Any]:
     return {**content, "config": config(content["config"])}
+
+
+def task(env_config: dict[str, Any], env: Any) -> dict[str, Any]:
+    """What a format 1 or 2 checkpoint's config tells of its task, for comparing with `env`."""
+    from dqn.envs.tasks import unusual_arguments
+
+    name = env_config["id"].rpartition(":")[2]
+    if not re.search(r"-v\d+$", name):  # A function's name tells nothing.
+        return {}
+    return {"id": name, "kwargs": unusual_arguments(env, env_config["kwargs"])}
 
 
 def environment(saved: dict[str, Any], make: Callable[[], Any], env: Any) -> bool:

@@ -7,7 +7,6 @@ import os
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -16,8 +15,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dqn.common import names
-from dqn.common.errors import UserError, require
+from dqn.common.errors import require
 from dqn.common.events import EventLog
+from dqn.common.extras import missing_extra, require_extra
 from dqn.common.runs import atomic_write
 from dqn.envs.batch import EnvBatch
 from dqn.envs.config import EnvConfig
@@ -26,7 +26,6 @@ from dqn.envs.spaces import Interface
 from dqn.policy import Policy
 
 TAG = "eval/video"
-INSTALL = "pip install 'deep-q-lab[video]'"
 MOST_STEPS = 1000
 HEIGHT, PANEL_WIDTH, MOST_PICTURE_WIDTH = 320, 320, 800  # pixels
 MOST_ROWS = 9  # of actions. Where there are more, each frame lists its best.
@@ -50,7 +49,8 @@ class Episode:
 
 def save(path: Path, env: EnvConfig, policy: Policy, seed: int, steps: int = MOST_STEPS) -> None:
     """Write an .mp4 or a .gif."""
-    require(path.suffix == ".gif" or find_spec("av"), f"an MP4 needs: {INSTALL}")
+    if path.suffix != ".gif":
+        require_extra("video", "an MP4")
     episode = play(env, policy, seed, steps)
     with atomic_write(path) as file:
         (write_gif if path.suffix == ".gif" else write_mp4)(file, episode)
@@ -112,7 +112,7 @@ def _picture(env: gym.Env) -> Image.Image | None:
     try:
         pixels = np.asarray(env.render())
     except gym.error.DependencyNotInstalled as error:
-        raise UserError(f"drawing this environment needs: {INSTALL} ({error})") from error
+        raise missing_extra("video", f"drawing this environment ({error})") from error
     require(pixels.ndim in (2, 3), "the environment's render() gave no picture")
     if pixels.dtype.kind in "fb" and pixels.max() <= 1:
         pixels = pixels * 255
@@ -223,10 +223,13 @@ def write_mp4(file: IO[bytes], episode: Episode) -> None:
 
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream(
-            "libx264", max(round(episode.rate), 1), {"preset": "veryfast"}
+            "libx264",
+            max(round(episode.rate), 1),
+            {"preset": "veryfast"},
+            width=episode.picture_width + PANEL_WIDTH,
+            height=HEIGHT,
+            pix_fmt="yuv420p",  # the one that every player has
         )
-        stream.width, stream.height = episode.picture_width + PANEL_WIDTH, HEIGHT
-        stream.pix_fmt = "yuv420p"  # the one that every player has
         for frame in frames(episode):
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import gc
+import io
 import os
 import re
 import secrets
@@ -20,16 +21,16 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from dqn.common import sweeps
+from dqn.common import paths, sweeps
 from dqn.common.errors import UserError, did_you_mean
+from dqn.common.extras import missing_extra
 from dqn.common.runs import flatten, folder_name
-from dqn.common.terminal import override, shown
+from dqn.common.terminal import Output, override, shown
 from dqn.envs import families
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds conf/ inside the package; a checkout has it at the top level.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_PATH_KEYS = ("resume", "dataset", "run", "runs", "out", "hydra.run.dir", "hydra.sweep.dir")
 _EXTRAS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}  # by Hydra plugin
 
 # For --help, Hydra copies its store of schemas some 80 times, which is most of the wait. The store
@@ -41,6 +42,9 @@ OmegaConf.register_new_resolver(
     "env_family", lambda env: folder_name(families.family_of(str(env))), replace=True
 )
 OmegaConf.register_new_resolver("sticky_actions", families.sticky_action_probability, replace=True)
+OmegaConf.register_new_resolver(
+    "gpus_for", lambda device: 1 if device.startswith("cuda") else None, replace=True
+)
 OmegaConf.register_new_resolver("if", lambda test, a, b: a if test else b, replace=True)
 OmegaConf.register_new_resolver("swept_keys", sweeps.swept_keys, use_cache=True, replace=True)
 OmegaConf.register_new_resolver("job_name", sweeps.job_name, replace=True)
@@ -53,14 +57,17 @@ OmegaConf.register_new_resolver(
 def run_command(config_name: str, job: Callable[[DictConfig], Any]) -> None:
     """Run `job` on the command line's config, or on each of a sweep's."""
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors for us to word.
-    if sys.version_info >= (3, 14):
-        # This check rejects the lazy help text of Hydra 1.3 (Hydra issue 3121).
-        argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    # From Python 3.14, this check rejects the lazy help text of Hydra 1.3 (Hydra issue 3121).
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     sys.argv[1:] = map(_for_hydra, sys.argv[1:])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has few characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = Output(sys.stdout), Output(sys.stderr)
 
     def task(config: DictConfig) -> Any:
         if sweeps.in_sweep():
             with sweeps.reporting_failure(output_folder()):
+                sweeps.say_what_cannot_apply()
                 return job(config)
         try:
             return job(config)
@@ -72,6 +79,8 @@ def run_command(config_name: str, job: Callable[[DictConfig], Any]) -> None:
             hydra.main(str(CONF), config_name, version_base="1.3")(task)()
     except UserError as error:
         sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit("error: out of memory")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
@@ -84,9 +93,9 @@ def _for_hydra(word: str) -> str:
         return f"++{word}"  # These keys are open-ended, so Hydra's + would only be a trap.
     if re.fullmatch(r"[1-9](\.\d+)?e\d", value) and float(value) % 1 == 0:
         return f"{key}={float(value):.0f}"  # steps=1e5
-    if key in _PATH_KEYS and value and os.path.exists(value):
-        return override(key, value)  # A sweep's folders have = and , in their names.
-    return word
+    is_sweep = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(sys.argv)
+    is_sweep |= any(each.startswith("experiment=") for each in sys.argv)
+    return f"{key}={paths.for_hydra(key, value, is_sweep)}" if value else word
 
 
 def compose(config_name: str, overrides: Sequence[str]) -> DictConfig:
@@ -154,7 +163,7 @@ def _one_line(error: BaseException) -> str:
     cause = error.__cause__ or error.__context__
     for plugin, extra in _EXTRAS.items():
         if isinstance(error, MissingConfigException) and plugin in str(error.missing_cfg_file):
-            return f"Hydra's {plugin} plugin needs: pip install 'deep-q-lab[{extra}]'"
+            return str(missing_extra(extra, f"Hydra's {plugin} plugin"))
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         near = did_you_mean(name, error.options)

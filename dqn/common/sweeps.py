@@ -35,6 +35,21 @@ def uses_plugin(kind: str, name: str) -> bool:
     return in_sweep() and name in getattr(HydraConfig.get(), kind)._target_
 
 
+def say_what_cannot_apply() -> None:
+    """Hydra chooses the launcher and the sweeper once, before it reads any swept config file."""
+    job = HydraConfig.get()
+    record = Path(job.sweep.dir, SWEEP_FILE)
+    sweep = OmegaConf.load(record).hydra if record.exists() else job
+    for kind in ("launcher", "sweeper"):
+        wanted, used = (each.runtime.choices[f"hydra/{kind}"] for each in (job, sweep))
+        if wanted != used:
+            print(
+                f"{job.sweep.subdir}: runs with the {used} {kind}, since a swept file cannot "
+                f"choose one: add hydra/{kind}={wanted} to the command",
+                file=sys.stderr,
+            )
+
+
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 

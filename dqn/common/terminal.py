@@ -1,13 +1,16 @@
 """What a run shows in the terminal: its progress, then a summary over seeds."""
 
+import errno
 import os
 import re
 import shlex
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -51,6 +54,34 @@ class Progress:
             self._bar.close()
 
 
+class Output:
+    """A stream that falls silent once nobody reads it, so that the job still writes its files."""
+
+    # A pipe into `head`, a closed terminal, and a closed pipe on Windows.
+    _UNREAD = (errno.EPIPE, errno.EIO, errno.EINVAL)
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._unless_unread(self._stream.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._unless_unread(self._stream.flush)
+
+    def _unless_unread(self, call: Any, *arguments: str) -> None:
+        try:
+            call(*arguments)
+        except OSError as error:
+            if error.errno not in self._UNREAD:
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
 def summary(title: str, scores: Mapping[int, float], threshold: float | None = None) -> str:
     """Each seed's score, then their spread and how many reach the environment's threshold."""
     lines = [title, *(f"  seed {seed}: {score:.5g}" for seed, score in scores.items())]
@@ -80,7 +111,8 @@ def python_command(module: str, *arguments: str) -> str:
     """A command to paste into a shell, with the interpreter that is running now."""
     on_path = str(Path(sys.executable).parent) == os.environ.get("PATH", "").split(os.pathsep)[0]
     python = "python" if on_path else shown(Path(sys.executable))
-    return shlex.join([python, "-m", module, *arguments])
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([python, "-m", module, *arguments])
 
 
 def tensorboard_command(run: Path) -> str:
@@ -90,4 +122,10 @@ def tensorboard_command(run: Path) -> str:
 def override(key: str, value: str) -> str:
     """key=value, quoted where Hydra would otherwise read the value as syntax."""
     plain = re.fullmatch(r"[\w/.:+-]+", value, re.ASCII)
-    return f"{key}={value}" if plain else '{}="{}"'.format(key, value.replace('"', '\\"'))
+    return f"{key}={value if plain else quoted(value)}"
+
+
+def quoted(value: str) -> str:
+    """In Hydra's quotes, a backslash is special only before a quote, the closing one included."""
+    doubled = re.sub(r'\\+(?="|\Z)', lambda run: 2 * run[0], value)
+    return '"{}"'.format(doubled.replace('"', '\\"'))

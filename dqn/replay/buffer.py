@@ -76,11 +76,15 @@ class Transitions(Stateful):
 
     def state_dict(self) -> dict[str, Any]:
         """A dataset is read again on resuming, so only a fingerprint of it is saved."""
-        tables = (self.links, self.outcomes)
-        return {"fingerprint": [zlib.crc32(table.cpu().numpy().data) for table in tables]}
+        tables = (self.links, self.outcomes, *self.frames.stores)
+        return {
+            "fingerprint": [zlib.crc32(table.cpu().contiguous().numpy().data) for table in tables]
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        require(state == self.state_dict(), "the dataset has changed since the run began")
+        saved, now = state["fingerprint"], self.state_dict()["fingerprint"]
+        # Before format 3, the fingerprint left the observations out.
+        require(saved == now[: len(saved)], "the dataset has changed since the run began")
 
     def rewards(self, index: Tensor) -> Tensor:
         return _rows(self.outcomes, index + self._first)[..., 0]

@@ -6,14 +6,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
 
-from dqn import storage
+from dqn import migrations, storage
 from dqn.common.errors import UserError, require
+from dqn.common.extras import require_extra
 from dqn.common.files import read_npz
 from dqn.config import Config
+from dqn.envs import tasks
+from dqn.envs.make import EnvFactory
 from dqn.envs.spaces import MASK_KEY, Interface, Observations
 from dqn.replay.buffer import Transitions
 from dqn.replay.frames import Frames
@@ -25,7 +29,10 @@ _OTHER_NAMES = {"terminals": "terminations", "terminated": "terminations"}
 _OTHER_NAMES |= {"timeouts": "truncations", "truncated": "truncations"}
 
 
-def read_dataset(config: Config, interface: Interface, device: torch.device) -> Transitions:
+def read_dataset(
+    config: Config, interface: Interface, device: torch.device, make: EnvFactory | None = None
+) -> Transitions:
+    """With `make`, data that says it is from another task than that environment's is refused."""
     source = str(config.dataset)
     path = Path(source).expanduser()
     try:
@@ -33,9 +40,11 @@ def read_dataset(config: Config, interface: Interface, device: torch.device) -> 
             arrays = {_OTHER_NAMES.get(name, name): each for name, each in read_npz(path).items()}
             frames, links, outcomes = _from_arrays(arrays, interface)
         elif path.is_dir() and not (path / "data").is_dir():
-            frames, links, outcomes = _from_run(path, interface, config.normalize.clip_rewards)
+            frames, links, outcomes = _from_run(
+                path, interface, config.normalize.clip_rewards, make
+            )
         else:
-            frames, links, outcomes = _from_arrays(_read_minari(source, interface), interface)
+            frames, links, outcomes = _from_arrays(_read_minari(source, interface, make), interface)
     except UserError as error:
         raise UserError(f"dataset={source}: {error}") from None
     if config.normalize.clip_rewards:
@@ -101,7 +110,7 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], interface: Interface) -> Tabl
     return frames, torch.from_numpy(links), torch.from_numpy(outcomes)
 
 
-def _from_run(path: Path, interface: Interface, clips: bool) -> Tables:
+def _from_run(path: Path, interface: Interface, clips: bool, make: EnvFactory | None) -> Tables:
     """The replay of one seed, for a seed's folder, or of all the seeds of a run."""
     seed = re.fullmatch(r"seed-(\d+)", path.resolve().name)
     content = storage.load(
@@ -120,6 +129,9 @@ def _from_run(path: Path, interface: Interface, clips: bool) -> Tables:
         content["interface"] == asdict(interface),
         f"that run was on {config['env']['id']}, whose observations or actions differ",
     )
+    if make:
+        with make() as env:
+            _require_same_task(content.get("task") or migrations.task(config["env"], env), env)
     envs = config["num_envs"]
 
     def in_order(table: Tensor) -> Tensor:
@@ -135,19 +147,42 @@ def _from_run(path: Path, interface: Interface, clips: bool) -> Tables:
     return Frames(stores, interface.frame_stack), links, in_order(replay["outcomes"])
 
 
-def _read_minari(source: str, interface: Interface) -> dict[str, np.ndarray]:
+def _require_same_task(recorded: dict[str, Any], env: gym.Env) -> None:
+    difference = tasks.difference(recorded, env)
+    require(not difference, f"it was recorded on another task: {difference}")
+
+
+def _require_minari_fit(spec: Any, interface: Interface, env: gym.Env) -> None:
+    if made := spec.env_spec:
+        _require_same_task(
+            {"id": made.id, "kwargs": tasks.unusual_arguments(env, made.kwargs)}, env
+        )
+    pairs = [("action", spec.action_space, env.action_space)]
+    for leaf in interface.leaves:
+        pairs.append(
+            (leaf.name, leaf.pick(spec.observation_space), leaf.pick(env.observation_space))
+        )
+    for name, theirs, ours in pairs:
+        require(theirs == ours, " ".join(f"its {name} space is {theirs}, not {ours}".split()))
+
+
+def _read_minari(
+    source: str, interface: Interface, make: EnvFactory | None
+) -> dict[str, np.ndarray]:
     """`source` is the id of a local dataset, or its folder. Nothing is downloaded."""
     missing = "there is no such file, run or local Minari dataset"
     require(re.search(r"-v\d+/?$", source), missing)
-    try:
-        import minari
-    except ModuleNotFoundError:
-        raise UserError("Minari datasets need: pip install 'deep-q-lab[minari]'") from None
+    require_extra("minari", "a Minari dataset")
+    import minari
+
     folder = Path(source).expanduser() / "data"
     try:
         dataset = minari.MinariDataset(folder) if folder.is_dir() else minari.load_dataset(source)
     except FileNotFoundError:
         raise UserError(missing) from None
+    if make:
+        with make() as env:
+            _require_minari_fit(dataset.spec, interface, env)
     columns: dict[str, list[np.ndarray]] = {}
     for episode in dataset.iterate_episodes():
         states = {

@@ -33,9 +33,11 @@ class _Signalled(BaseException):
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, agent: Agent, envs: Envs | None, monitor: Monitor) -> None:
+    def __init__(
+        self, folder: Path, agent: Agent, envs: Envs | None, monitor: Monitor, task: dict[str, Any]
+    ) -> None:
         self.folder, self.agent, self.envs, self.monitor = folder, agent, envs, monitor
-        self.config = agent.config
+        self.config, self.task = agent.config, task
         self._saved_steps, self._saved_healthy = 0, False
         self._next_time = time.monotonic() + self.config.checkpoint_every_seconds
         self._signals: list[int] = []
@@ -100,6 +102,7 @@ class Checkpoints:
         self.monitor.elapsed()
         content = {
             "config": asdict(self.config),
+            "task": self.task,
             "interface": asdict(self.agent.q.interface),
             "agent": self.agent.state_dict(),
             "envs": self.envs and self.envs.save(),

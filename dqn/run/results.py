@@ -47,13 +47,14 @@ class Diverged(UserError):
         self.run = run
 
 
-def save_results(monitor: Monitor, scores: Scores | None) -> Run:
+def save_results(monitor: Monitor, scores: Scores | None, task: dict[str, Any]) -> Run:
     agent, config = monitor.agent, monitor.config
     results = []
     for index, seed in enumerate(config.seeds):
         folder = seed_folder(monitor.folder, seed)
         result: dict[str, Any] = {
             "env": config.env.id,
+            "task": task,
             "agent": config.agent,
             "seed": seed,
             "steps": agent.steps,

@@ -16,13 +16,14 @@ from dqn.agent import Agent
 from dqn.common import runs, terminal
 from dqn.common.errors import UserError, require
 from dqn.config import Config
+from dqn.envs import tasks
 from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory, env_factory
 from dqn.envs.old_gym import require_new_reset
 from dqn.envs.spaces import Interface
 from dqn.envs.vectorised import vector_spec
 from dqn.envs.workers import start_envs
-from dqn.evaluation import Evaluator, episode_cap, reward_threshold
+from dqn.evaluation import DEFAULT_CAP, Evaluator, episode_cap
 from dqn.networks.q_function import QFunction
 from dqn.replay.buffer import ReplayBuffer, Transitions
 from dqn.run import hardware, memory, results
@@ -47,7 +48,8 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
             require_new_reset(env)
             interface = Interface.of(env)
             cap = episode_cap(env, config.eval.max_episode_steps)
-            threshold = reward_threshold(env, cap)
+            task, threshold = tasks.task_of(env), tasks.reward_threshold(env, cap, DEFAULT_CAP)
+            tasks.warn_of_running_statistics(env)
         if config.eval.video:
             video.require_picture(config.env)
         _require_room_for_network(config)
@@ -56,7 +58,8 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
         work = hardware.work(q, config)
         device = hardware.choose_device(config.device, work, config.capture)
         stack.enter_context(hardware.threads(config.threads, work))
-        agent = Agent(q.to(device), _make_replay(interface, config, device), config)
+        replay = _make_replay(interface, config, device, None if resume else make)
+        agent = Agent(q.to(device), replay, config)
         envs = None
         if not config.dataset:
             envs = stack.enter_context(contextlib.closing(_start_envs(make, agent)))
@@ -66,7 +69,7 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
             vector_spec=vector_spec(config.env),
         )
         monitor = Monitor(agent, evaluator, folder)
-        checkpoints = Checkpoints(folder, agent, envs, monitor)
+        checkpoints = Checkpoints(folder, agent, envs, monitor, task)
         stack.enter_context(checkpoints.catching_signals())
 
         marks = None
@@ -92,7 +95,7 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
             scores = None
             if monitor.any_seed_alive:
                 scores = checkpoints.interruptible(monitor.evaluate_finally)
-        finished = results.save_results(monitor, scores)
+        finished = results.save_results(monitor, scores, task)
         if config.eval.video and finished.scores:
             seed = min(finished.scores)
             policy = finished.policy(seed, torso=config.network.torso)
@@ -114,11 +117,13 @@ def _require_room_for_network(config: Config) -> None:
     memory.require_memory("the network", 4 * copies * weights, torch.device("cpu"), advice)
 
 
-def _make_replay(interface: Interface, config: Config, device: torch.device) -> Transitions:
+def _make_replay(
+    interface: Interface, config: Config, device: torch.device, make: EnvFactory | None
+) -> Transitions:
     if config.dataset:
         from dqn.replay.datasets import read_dataset
 
-        return read_dataset(config, interface, device)
+        return read_dataset(config, interface, device, make)
     # No more than the run can fill, with a row to spare so that the ring does not wrap.
     capacity = min(config.replay.capacity, config.steps + 2 * config.num_envs)
     size = ReplayBuffer.bytes_needed(interface, config.num_seeds, capacity)

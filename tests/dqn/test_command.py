@@ -10,11 +10,13 @@ import pytest
 import torch
 import yaml
 from helpers import BRIEF_ARGS, ENVIRON, command, events, scalars
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.hparams import metadata
 
 import dqn
 from dqn import UserError
+from dqn.common import paths
 
 
 @pytest.fixture(scope="module")
@@ -151,3 +153,41 @@ def test_help_teaches_and_needs_no_torch(tmp_path):
     done = subprocess.run(line, cwd=tmp_path, env=ENVIRON, capture_output=True, text=True)
     assert "num_seeds=8" in done.stdout and "vanilla" in done.stdout and "gamma:" in done.stdout
     assert "hydra" in done.stderr and "torch" not in done.stderr
+
+
+def test_paths_may_hold_any_character_and_a_tilde_is_home(tmp_path, monkeypatch):
+    monkeypatch.setitem(ENVIRON, "HOME", str(tmp_path / "home"))
+    done = command("hydra.run.dir=~/é #1=a,b", *BRIEF_ARGS, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    arguments = ['run="~/é #1=a,b"', "out=(ü)=#", "episodes=1"]
+    assert command(*arguments, module="dqn.evaluate", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "home/é #1=a,b/seed-0/policy.pt").exists()
+    assert (tmp_path / "(ü)=#/seed-0/evaluation.json").exists()
+    assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("runs=[~/a,'b,c',é]", ["/home/me/a", "b,c", "é"]),
+        ("out=C:\\new folder\\", "C:\\new folder\\"),
+        ('out=a"b', 'a"b'),
+        ("out=007", "007"),
+        ("out=null", None),
+        ("policy=~/a.csv", "/home/me/a.csv"),
+    ],
+)
+def test_hydra_reads_a_path_as_it_was_typed(typed, meant, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    key, _, value = typed.partition("=")
+    word = f"{key}={paths.for_hydra(key, value, is_sweep=False)}"
+    assert OverridesParser.create().parse_overrides([word])[0].value() == meant
+
+
+def test_a_command_whose_reader_has_gone_finishes_quietly(tmp_path):
+    line = [sys.executable, "-m", "dqn.train", *BRIEF_ARGS, "hydra.run.dir=run"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(line, cwd=tmp_path, env=ENVIRON, **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+    assert (tmp_path / "run/seed-0/result.json").exists()

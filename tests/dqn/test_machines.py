@@ -1,9 +1,11 @@
 """Other systems, memory limits, signals, and the choice of a GPU (with a mock in its place)."""
 
+import gc
 import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from helpers import BRIEF, ENVIRON, command
 from toy_envs import Counter
 
 from dqn import UserError, storage
+from dqn.capture.cuda import CudaGraph
 from dqn.run import hardware, memory
 
 WITHOUT_LINUX = """
@@ -138,3 +141,16 @@ def test_cached_gpu_memory_counts_as_free(gpu):
 
 def test_a_run_records_its_device(brief):
     assert brief().results[0]["device"] == "cpu"
+
+
+def test_nothing_is_collected_while_a_cuda_graph_is_captured(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", mock.MagicMock())
+    graph = CudaGraph(gc.isenabled, [], torch.device("cpu"))
+    assert [graph() for _ in range(4)] == [True, True, True, False] and gc.isenabled()
+
+
+def test_a_checkpoint_holds_only_the_filled_part_of_the_replay(brief, tmp_path, monkeypatch):
+    monkeypatch.setattr(Signalled, "signals", [signal.SIGTERM])
+    with pytest.raises(SystemExit):
+        brief(Signalled, num_envs=1, steps=10**6, replay={"capacity": 10**6})
+    assert (tmp_path / "run-0/checkpoint.pt").stat().st_size < 300_000  # The ring has 40 MB.

@@ -114,3 +114,44 @@ def test_cql_beats_the_half_trained_policy_that_made_its_data(fit):
     half = fit(steps=3000, eval={"times": 1, "episodes": 25})
     better = fit(agent="cql", dataset=half.folder, eval={"times": 1, "episodes": 25})
     assert better.scores[0] > half.scores[0]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Minari's, about the metadata that we leave out
+def test_minari_data_from_another_task_or_other_spaces_is_refused(brief, tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=[0, 1], actions=[2], rewards=[0.0], terminations=[True], truncations=[False]
+    )
+    lake = gym.make("FrozenLake-v1")
+    spaces = {"observation_space": lake.observation_space, "action_space": lake.action_space}
+    minari.create_dataset_from_buffers("toy/lake-v0", [episode], env=lake)
+    minari.create_dataset_from_buffers("toy/bare-v0", [episode], **spaces)
+    assert brief("FrozenLake-v1", dataset="toy/lake-v0").results[0]["updates"] == 100
+    for env, settings, cause in (
+        ("CliffWalking-v1", {"dataset": "toy/lake-v0"}, "FrozenLake-v1, not CliffWalking-v1"),
+        ("CliffWalking-v1", {"dataset": "toy/bare-v0"}, r"Discrete\(16\), not Discrete\(48\)"),
+        ("FrozenLake-v1", {"dataset": "toy/lake-v0", "env.kwargs.is_slippery": False}, "slippery"),
+    ):
+        with pytest.raises(UserError, match=cause):
+            brief(env, **settings)
+
+
+@pytest.mark.parametrize("records_its_task", [True, False])
+def test_a_replay_from_another_task_is_refused(brief, records_its_task):
+    data = brief("FrozenLake-v1").folder
+    if not records_its_task:
+        content = torch.load(data / "checkpoint.pt")
+        torch.save({**content, "task": None}, data / "checkpoint.pt")
+    same = {"env.kwargs": {"is_slippery": True, "max_episode_steps": 9}}
+    assert brief("FrozenLake-v1", dataset=data, **same).results[0]["updates"] == 100
+    with pytest.raises(UserError, match=r"another task: .*is_slippery"):
+        brief(lambda: gym.make("FrozenLake-v1", is_slippery=False), dataset=data)
+
+
+def test_changed_observations_are_noticed_on_resuming(brief, tmp_path):
+    np.savez(tmp_path / "data.npz", **ARRAYS)
+    folder = brief(Counter, dataset=tmp_path / "data.npz").folder
+    np.savez(tmp_path / "data.npz", **{**ARRAYS, "observations": [[0], [1], [0], [1], [6]]})
+    with pytest.raises(UserError, match="the dataset has changed"):
+        dqn.fit(resume=folder, steps=880)

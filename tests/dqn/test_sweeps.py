@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import pytest
 import torch
 import yaml
 from helpers import BRIEF_ARGS, ENVIRON, command, curves, weights
+
+from dqn.common import cli
 
 SWEEP = ["-m", "agent=vanilla,double", "network.hidden=[8],[8,8]", *BRIEF_ARGS]
 
@@ -123,3 +126,30 @@ def test_each_ready_study_runs_jobs_that_all_differ(tmp_path, study, count):
     assert done.returncode == 0, done.stderr
     settings = {(folder / "config.yaml").read_text() for folder in jobs(tmp_path).values()}
     assert len(settings) == count
+
+
+def test_a_launcher_that_swept_files_cannot_choose_is_named(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    (tmp_path / "experiment").mkdir()
+    for name in "ab":
+        text = "# @package _global_\ndefaults:\n  - override /hydra/launcher: joblib\n"
+        (tmp_path / f"experiment/{name}.yaml").write_text(text)
+    done = command("-m", "-cd", ".", "experiment=a,b", *BRIEF_ARGS, cwd=tmp_path)
+    assert done.returncode == 0 and done.stderr.count("add hydra/launcher=joblib") == 2
+
+
+def test_a_sweep_from_before_a_key_existed_is_the_same_sweep(basic, tmp_path):
+    shutil.copytree(basic, tmp_path / "sweep")
+    for folder in jobs(tmp_path / "sweep").values():
+        config = yaml.safe_load((folder / "config.yaml").read_bytes())
+        del config["eval"]["epsilon"], config["env"]["preprocessing"]
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    done = command(*SWEEP, "hydra.sweep.dir=sweep", cwd=tmp_path)
+    assert done.stdout.count("already finished") == 4
+
+
+@pytest.mark.parametrize(("device", "gpus"), [("auto", None), ("cuda", 1)])
+def test_slurm_is_asked_for_memory_and_for_the_gpu_that_a_job_needs(device, gpus):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    launcher = cli.compose("config", ["hydra/launcher=slurm", f"device={device}"]).hydra.launcher
+    assert (launcher.mem_gb, launcher.gpus_per_node) == (12, gpus)

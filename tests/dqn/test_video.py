@@ -89,7 +89,7 @@ def test_a_missing_package_is_named():
         def render(self):
             raise gym.error.DependencyNotInstalled("pygame is not installed")
 
-    with pytest.raises(UserError, match=r"pip install 'deep-q-lab\[video\]'"):
+    with pytest.raises(UserError, match=r"pip install '\.\[video\]'"):
         video.require_picture(own(NeedsPygame))
 
 
