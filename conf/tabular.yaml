@@ -31,7 +31,8 @@ hydra:
 
       A run writes to runs/<env>/<time>-<unique>/, or to hydra.run.dir=FOLDER.
       null means a default that depends on the method or the problem. epsilon and step_size decay
-      as c / (c + visits), and a number makes either constant.
+      as c / (c + visits), and a number makes either constant. Unless you set epsilon, the
+      on-policy methods explore by risk: they try an action less often the more it seems to cost.
 
       == Settings (change one with key=value; docs/tabular.md explains each) ==
       $CONFIG

@@ -11,6 +11,7 @@ from dqn.common.errors import UserError, did_you_mean, require, require_choice, 
 from dqn.common.spreadsheets import DECIMAL_MARKS
 from dqn.envs.config import EnvConfig
 from dqn.schedules import SCHEDULES, Schedule
+from tabular.identity import fingerprint
 
 DEFAULT_GAMMA = 0.99
 MAX_EPISODE_STEPS = 1_000_000  # that a learner remembers, for Monte Carlo and n-step returns
@@ -44,6 +45,7 @@ class Config:
 
     # How to learn it
     epsilon: Any = field(default_factory=_unset_schedule)  # a number is a constant
+    risk: float | None = None  # explore by what an action seems to cost, in place of epsilon
     step_size: Any = field(default_factory=_unset_schedule)
     n_step: int = 1
     expected: bool = False  # td for Q: average over the next action rather than sample it
@@ -89,57 +91,60 @@ Default = tuple[float, str, float]
 @dataclass(frozen=True)
 class Method:
     kind: str  # exact, prediction or control
-    options: tuple[str, ...]  # the settings that it reads, of those that not all methods do
+    options: tuple[str, ...]  # the settings that choose among its variants
     offline: bool = False
     steps: int = 50_000_000  # where a model is sampled
     # Each schedule's default is start * c / (c + k), given here as (start, what k counts, c).
     epsilon: Default = (1.0, "decay_visits", 500.0)
     step_size: Default = (1.0, "decay_visits", 40.0)
+    risk: float = 0.0  # unless epsilon is set
+    most_epsilon: float = 0.25  # with a risk, which then does the decaying
 
 
 _AVERAGE = (1.0, "decay_visits", 1.0)
 # Bootstrapping forgets its first guesses at a good rate only if c is about 1 / (1 - gamma).
 _LONG_HORIZON = (1.0, "decay_visits", 100.0)
+# Whole returns are noisy, and need a longer average.
+_NOISY_RETURNS = (1.0, "decay_visits", 20.0)
 # An on-policy method learns the cost of its own exploring, and a wild start is slow to unlearn.
 _GENTLE = (0.1, "decay_visits", 5000.0)
 # By visits, rare states would stay random, and spoil every whole return that passes through them.
 _EVERYWHERE_ALIKE = (1.0, "decay_steps", 100_000.0)
 
-_LEARNING = ("steps", "episodes", "step_size", "initial_values", "record")
-_PREDICTION = (*_LEARNING, "policy", "estimate")
-_CONTROL = (*_LEARNING, "epsilon", "improve_every_episodes")
 _EPISODES = ("visits", "truncated_episodes")
 _SAMPLING = ("behaviour", "importance_sampling")
 _TRACES = ("trace_decay", "traces")
 _PLANNING = ("planning_steps", "prior_model", "prior_count")
+_SARSA = Method("control", ("n_step",), epsilon=_GENTLE, step_size=_LONG_HORIZON, risk=0.2)
 
 METHODS = {
-    "policy_evaluation": Method("exact", ("horizon", "policy"), offline=True),
+    "policy_evaluation": Method("exact", ("horizon",), offline=True),
     "value_iteration": Method("exact", ("horizon",), offline=True),
     "policy_iteration": Method("exact", ("horizon",), offline=True),
-    "mc": Method(
-        "prediction", (*_PREDICTION, *_EPISODES, *_SAMPLING), offline=True, step_size=_AVERAGE
+    "mc": Method("prediction", (*_EPISODES, *_SAMPLING), offline=True, step_size=_AVERAGE),
+    "td": Method("prediction", ("n_step", "expected"), offline=True, step_size=_LONG_HORIZON),
+    "td_lambda": Method("prediction", _TRACES, steps=10_000_000, step_size=_LONG_HORIZON),
+    "mc_control": Method(
+        "control",
+        _EPISODES,
+        epsilon=_EVERYWHERE_ALIKE,
+        steps=100_000_000,
+        step_size=_NOISY_RETURNS,
+        risk=0.5,
+        most_epsilon=0.5,
     ),
-    "td": Method(
-        "prediction", (*_PREDICTION, "n_step", "expected"), offline=True, step_size=_LONG_HORIZON
-    ),
-    "td_lambda": Method(
-        "prediction", (*_PREDICTION, *_TRACES), steps=10_000_000, step_size=_LONG_HORIZON
-    ),
-    "mc_control": Method("control", (*_CONTROL, *_EPISODES), epsilon=_EVERYWHERE_ALIKE),
     "off_policy_mc_control": Method(
-        "control", (*_CONTROL, *_EPISODES, *_SAMPLING), offline=True, epsilon=_GENTLE
+        "control", (*_EPISODES, *_SAMPLING), offline=True, epsilon=_GENTLE
     ),
-    "sarsa": Method("control", (*_CONTROL, "n_step"), epsilon=_GENTLE),
-    "expected_sarsa": Method("control", (*_CONTROL, "n_step"), epsilon=_GENTLE),
-    "q_learning": Method("control", (*_CONTROL, "n_step", "behaviour"), offline=True),
-    "sarsa_lambda": Method("control", (*_CONTROL, *_TRACES), steps=10_000_000, epsilon=_GENTLE),
-    "double_q_learning": Method("control", (*_CONTROL, "behaviour")),
-    "dyna_q": Method("control", (*_CONTROL, *_PLANNING, "behaviour"), steps=5_000_000),
+    "sarsa": _SARSA,
+    "expected_sarsa": _SARSA,
+    "q_learning": Method("control", ("n_step", "behaviour"), offline=True),
+    "sarsa_lambda": replace(_SARSA, options=_TRACES, steps=10_000_000),
+    "double_q_learning": Method("control", ("behaviour",)),
+    "dyna_q": Method("control", (*_PLANNING, "behaviour"), steps=5_000_000),
 }
 STEPS_IN_A_REAL_ENV = 1_000_000
 
-_ONLINE_ONLY = (*_LEARNING, "epsilon", "improve_every_episodes", "truncated_episodes")
 _CHOICES = {
     "method": tuple(METHODS),
     "estimate": ("V", "Q"),
@@ -193,7 +198,7 @@ def config_from(**settings: Any) -> Config:
 
 
 def checked(config: Config) -> Config:
-    """`config`, once its values are in range and its method reads every one that was changed."""
+    """`config`, once its values are in range. `all_applied` refuses those that have no effect."""
     config = replace(config, estimate=str(config.estimate).upper())
     for key, choices in _CHOICES.items():
         require_choice(key, getattr(config, key), choices)
@@ -205,40 +210,18 @@ def checked(config: Config) -> Config:
         require_range(key, value, low, high)
     require_range("gamma", config.gamma, 0, 1)
     require_range("trace_decay", config.trace_decay, 0, 1)
+    require_range("risk", config.risk, 0)
     require_range("prior_count", config.prior_count, 0, above=True)
     if config.decimal is not None:
         require_choice("decimal", config.decimal, DECIMAL_MARKS)
 
-    name, method = config.method, METHODS[config.method]
-    for key in sorted({key for other in METHODS.values() for key in other.options}):
-        if not is_changed(config, key):
-            continue
-        readers = ", ".join(other for other in METHODS if key in METHODS[other].options)
-        require(key in method.options, f"{name} does not use {key}, which is for {readers}")
-        require(
-            config.dataset is None or key not in _ONLINE_ONLY,
-            f"{key} does not apply to a dataset, which is swept until the values settle",
-        )
-    offline = ", ".join(other for other in METHODS if METHODS[other].offline)
-    require(config.dataset is None or method.offline, f"from a dataset, method is one of {offline}")
+    offline = ", ".join(name for name, method in METHODS.items() if method.offline)
     require(
-        config.estimate == "Q" or not config.expected,
-        "expected=true averages over the next action, so it needs estimate=Q",
+        config.dataset is None or METHODS[config.method].offline,
+        f"from a dataset, method is one of {offline}",
     )
     require(
-        config.behaviour is None or not is_changed(config, "epsilon"),
-        "the behaviour policy chooses every action, so epsilon has no effect: set only one",
-    )
-    require(
-        config.bins is not None or (config.bin_low is None and config.bin_high is None),
-        "bin_low and bin_high need bins",
-    )
-    require(
-        config.dataset is None or config.behaviour is None or samples_importance(config),
-        "with a dataset, behaviour is for off_policy_mc_control, or for mc with a policy",
-    )
-    require(
-        not config.record or config.steps or config.episodes,
+        not (config.record and config.learns_online) or config.steps or config.episodes,
         "record=true writes every step to a file, so say how many: set steps or episodes",
     )
     epsilon_of(config)
@@ -256,13 +239,14 @@ def written_out(config: Config) -> dict[str, Any]:
     settings = {**vars(config), "env": vars(config.env)}
     if config.learns_online:
         settings["step_size"] = _keys_of(step_size_of(config), "robbins_monro")
-        if "epsilon" in METHODS[config.method].options and config.behaviour is None:
+        if explores(config):
+            settings["risk"] = risk_of(config) or None
             settings["epsilon"] = _keys_of(epsilon_of(config), "glie")
     return {key: described(value) for key, value in settings.items()}
 
 
 def described(value: Any) -> Any:
-    """A setting as plain data. Arrays and other objects from Python are only named."""
+    """A setting as plain data. Arrays and other objects are named after their content."""
     if value is None or type(value) in (str, bool, int, float):
         return value
     if isinstance(value, os.PathLike):
@@ -271,12 +255,25 @@ def described(value: Any) -> Any:
         return {key: described(item) for key, item in value.items()}
     if isinstance(value, list | tuple) and len(value) <= 100:
         return [described(item) for item in value]
-    return value.item() if getattr(value, "ndim", None) == 0 else f"<{type(value).__name__}>"
+    if getattr(value, "ndim", None) == 0:
+        return value.item()
+    return f"<{type(value).__name__} {fingerprint(value)}>"
 
 
 def is_changed(config: Config, key: str) -> bool:
-    value, default = getattr(config, key), getattr(_DEFAULTS, key)
+    """Asking this does not count as applying the setting."""
+    value, default = vars(config)[key], getattr(_DEFAULTS, key)
     return value is not None if default is None else value != default
+
+
+def option(config: Config, key: str) -> Any:
+    """A setting that only some methods have. For the others it is its default, and unread."""
+    return getattr(config if key in METHODS[config.method].options else _DEFAULTS, key)
+
+
+def explores(config: Config) -> bool:
+    """Whether the agent chooses its own actions, rather than following a table."""
+    return METHODS[config.method].kind == "control" and option(config, "behaviour") is None
 
 
 def learns_q(config: Config) -> bool:
@@ -285,7 +282,7 @@ def learns_q(config: Config) -> bool:
 
 def evaluates_policy(config: Config) -> bool:
     """Whether the policy is given, rather than sought."""
-    return "policy" in METHODS[config.method].options
+    return METHODS[config.method].kind == "prediction" or config.method == "policy_evaluation"
 
 
 def is_monte_carlo(config: Config) -> bool:
@@ -304,7 +301,22 @@ def uses_weighted_sampling(config: Config) -> bool:
 
 
 def epsilon_of(config: Config) -> CountSchedule:
-    return _schedule("epsilon", config.epsilon, METHODS[config.method].epsilon, "glie")
+    given = config.epsilon if explores(config) else 0.0
+    if risk_of(config) and not is_changed(config, "epsilon"):
+        given = METHODS[config.method].most_epsilon
+    return _schedule("epsilon", given, METHODS[config.method].epsilon, "glie")
+
+
+def risk_of(config: Config) -> float:
+    """0 is plain epsilon-greedy, which is what anyone who sets epsilon means."""
+    if not explores(config):
+        return 0.0
+    if config.risk is not None:
+        return float(config.risk)
+    if is_changed(config, "epsilon"):
+        return 0.0
+    # An n-step return holds the exploring among its steps, even in Q-learning.
+    return _SARSA.risk if option(config, "n_step") > 1 else METHODS[config.method].risk
 
 
 def step_size_of(config: Config) -> CountSchedule:
@@ -328,6 +340,9 @@ def _schedule(key: str, given: Any, default: Default, hyperbolic: str) -> CountS
         require(isinstance(value, Real), f"{key}.{name} must be a number, not {value!r}")
     scales = [scale for scale in TIME_SCALES if scale in values]
     require(len(scales) < 2, f"set only one of {key}.{f' and {key}.'.join(scales)}")
+    for name in set(values) - {"start"} if kind == "constant" else ():
+        is_default = values[name] == getattr(CountSchedule, name)
+        require(is_default, f"{key}.{name} has no effect on a constant schedule")
     if not scales and kind == hyperbolic:
         values = {"start": default[0], default[1]: default[2]} | values
     schedule = CountSchedule("glie" if kind == hyperbolic else kind, **values)

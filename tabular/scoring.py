@@ -2,13 +2,14 @@
 
 import bisect
 import contextlib
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dqn.common.errors import UserError
 from tabular import exact
-from tabular.config import Config, evaluates_policy
+from tabular.config import Config, evaluates_policy, option
 from tabular.mdp import MDP
 from tabular.policies import greedy_policy, normalised
 from tabular.problems.problem import Problem
@@ -87,23 +88,39 @@ def completed(policy: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     return normalised(np.where(policy.any(axis=-1, keepdims=True), policy, allowed))
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: int
+    most_steps: int  # of each
+
+
+def evaluation_of(problem: Problem, config: Config) -> Evaluation:
+    if not config.eval_episodes:
+        return Evaluation(0, 0)
+    limit = option(config, "horizon") or problem.time_limit or config.eval_max_steps
+    return Evaluation(config.eval_episodes, limit)
+
+
 def play(
-    problem: Problem, tables: Tables, config: Config, stream: int = FINAL_STREAM
+    problem: Problem,
+    tables: Tables,
+    config: Config,
+    evaluation: Evaluation,
+    stream: int = FINAL_STREAM,
 ) -> dict[str, Any]:
     """The undiscounted returns of the tables' policy, on fresh episodes of the real environment."""
-    policy, episodes, seed = tables.policy, config.eval_episodes, config.seed
+    policy, episodes, seed = tables.policy, evaluation.episodes, config.seed
     if (Q := tables.Q_by_step) is not None:
         given = config.method == "policy_evaluation"
         policy = np.broadcast_to(policy, Q.shape) if given else greedy_policy(Q)
     rng = np.random.default_rng([seed, stream])
-    limit = len(policy) if policy.ndim == 3 else problem.time_limit or config.eval_max_steps
     allowed = np.ones(problem.actions.size, bool)
     totals: dict[Any, list[float]] = {}  # each state's cumulative probabilities, once it is met
     returns, capped = np.zeros(episodes), 0
     with problem.make_env() as env:
         for episode in range(episodes):
             observation, info = env.reset(seed=int(rng.integers(2**31)))
-            for t in range(limit):
+            for t in range(evaluation.most_steps):
                 if problem.masked:
                     allowed = problem.action_mask(env, observation, info)
                 state = problem.states.index(observation)

@@ -56,7 +56,7 @@ class Tables:
 
 def load(path: str | os.PathLike) -> Tables:
     """The tables in a tables.npz, a seed's folder, or the folder of a run with one seed."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.is_dir():
         found = [*path.glob(TABLES_FILE), *path.glob(f"seed-*/{TABLES_FILE}")]
         require(found, f"{path} holds no {TABLES_FILE}")
@@ -70,10 +70,14 @@ def given_table(value: Any, name: str) -> Any:
     """A setting's table. A path stands for a .npy file, or for the table `name` of a run."""
     if not isinstance(value, str | os.PathLike) or value == "uniform":
         return value
-    path = Path(value)
-    if path.suffix == ".npy":
+    path = Path(value).expanduser()
+    if path.suffix.lower() == ".npy":
         return read_npy(path)
     if not path.is_dir():
+        require(
+            path.suffix.lower() not in (".csv", ".tsv", ".txt"),
+            f"{path}: a table must be a .npy file (from numpy.save), a run's folder, or a list",
+        )
         return files.read_arrays(path, needs=(name,))[name]
     if (table := getattr(load(path), name)) is None:
         raise UserError(f"{path} holds no {name}")

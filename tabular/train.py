@@ -9,7 +9,7 @@ from dqn.common import cli, sweeps
 from dqn.common.terminal import override
 from tabular.config import Config, checked
 
-_FILE_KEYS = ("env.id", "policy", "behaviour", "initial_values", "prior_model")
+_FILE_KEYS = ("env.id", "dataset", "policy", "behaviour", "initial_values", "prior_model")
 
 
 def job(composed: DictConfig) -> float:
@@ -18,12 +18,11 @@ def job(composed: DictConfig) -> float:
 
     # Only now, so that --help and a typo need not wait for SciPy and Gymnasium.
     with cli.importing_for_good():
-        from tabular.problems.problem import problem_from
         from tabular.run import session
 
-    problem = problem_from(config.env.id, config) if config.env.id else None
+    env = config.env.id or None
     side_by_side = sweeps.uses_plugin("launcher", "joblib")  # Their progress bars would collide.
-    return session.run(config, problem, cli.output_folder(), side_by_side, sweeps.in_sweep()).score
+    return session.run(config, env, cli.output_folder(), side_by_side, sweeps.in_sweep()).score
 
 
 def _for_hydra(word: str) -> str:
@@ -32,7 +31,7 @@ def _for_hydra(word: str) -> str:
     key = "env.id" if key == "env" else key
     return (
         override(key, value)
-        if key in _FILE_KEYS and os.path.exists(value)
+        if key in _FILE_KEYS and os.path.exists(os.path.expanduser(value))
         else key + equals + value
     )
 

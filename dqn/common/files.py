@@ -26,7 +26,7 @@ def read_errors(path: Path) -> Iterator[None]:
 
 def read_text(path: Path) -> str:
     with read_errors(path):
-        return path.read_text(encoding="utf-8-sig")
+        return path.expanduser().read_text(encoding="utf-8-sig")
 
 
 def read_npy(path: Path) -> np.ndarray:
@@ -41,7 +41,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
 
 @contextlib.contextmanager
 def _numpy_file(path: Path) -> Iterator[IO[bytes]]:
-    with read_errors(path), path.open("rb") as file:
+    with read_errors(path), path.expanduser().open("rb") as file:
         try:
             yield file
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

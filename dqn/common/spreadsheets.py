@@ -110,9 +110,9 @@ def finite_number(text: str, decimal: str) -> float:
 
 
 def number(text: str, decimal: str) -> float:
-    """Reads 1,234.5 or 1.234,5, per cent, and a typographic minus or an accountant's brackets."""
+    """Reads 1,234.5 or 1.234,5, per cent, a typographic minus, and an accountant's (5) or 5-."""
     plain = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", text).replace("\u2212", "-")
-    plain = re.sub(r"^\(([\d.,]+)\)$", r"-\1", plain)
+    plain = re.sub(r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$", r"-\1\2", plain)
     plain, scale = (plain[:-1], 100) if plain.endswith("%") else (plain, 1)
     thousands = "," if decimal == "." else "."
     if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?", plain):
@@ -191,6 +191,8 @@ def _read_rows(path: Path, file: Iterator[str], header: _Header) -> Sheet:
         for at, row in enumerate(reader, start=header.row + 1):
             # The header comes again where files were joined.
             if not any(map(tidied.__getitem__, row)) or row == header.cells:
+                continue
+            if len(row) == 1 and row[0].startswith("```"):  # pasted from Markdown
                 continue
             if len(row) < header.fewest_cells or any(map(tidied.__getitem__, row[width:])):
                 raise UserError(f"{path}, row {at}: {len(row)} cells, where the header has {width}")

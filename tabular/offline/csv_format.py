@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -10,13 +11,15 @@ import numpy as np
 from dqn.common.errors import UserError, require
 from dqn.common.spreadsheets import DECIMAL_MARKS, Sheet, filled, number, read_sheet
 from tabular.offline.dataset import OPTIONAL, REQUIRED, Dataset, from_columns
+from tabular.online.agent import TRANSITION
 
-COLUMNS = REQUIRED + OPTIONAL
+COLUMNS = ("episode", *(TRANSITION.names or ()))
 FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", ""), False),
 }
 INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})(?=(\.0+)?$)")
+GROUPED = re.compile(r"-?[1-9]\d{0,2}([,. '\u2019]\d{3})+")
 
 
 def read_csv(path: str | os.PathLike, decimal: str | None = None) -> Dataset:
@@ -24,8 +27,12 @@ def read_csv(path: str | os.PathLike, decimal: str | None = None) -> Dataset:
     sheet = read_sheet(path, REQUIRED, OPTIONAL)
     cells, parsed = sheet.cells, sheet.parsed
     advice = "name the decimal mark with decimal=point or decimal=comma"
-    numeric = ("reward", "action_prob")
+    grouped = [name for name in ("state", "next_state") if _has_thousands(cells, name)]
+    numeric = ("reward", "action_prob", *grouped)
     mark = DECIMAL_MARKS[decimal] if decimal else sheet.decimal_mark(numeric, advice)
+    for name in grouped:
+        plain = {text: _without_thousands(text, mark) for text in set(cells[name])}
+        cells[name] = [plain[text] for text in cells[name]]
     columns: dict[str, np.ndarray] = {
         "episode": parsed("episode", filled),
         "reward": parsed("reward", lambda text: number(filled(text), mark)),
@@ -37,9 +44,9 @@ def read_csv(path: str | os.PathLike, decimal: str | None = None) -> Dataset:
         columns["truncated"] = parsed("truncated", _flag)
     if "action_prob" in cells:
         columns["action_prob"] = parsed("action_prob", lambda text: number(text or "nan", mark))
-    if not any(cells["action"]):  # a process with nothing to decide
-        cells["action"] = ["0"] * len(sheet.rows)
-    columns["action"] = parsed("action", _integer if _all_integers(cells["action"]) else filled)
+    if any(cells.get("action", ())):
+        columns["action"] = parsed("action", _integer if _all_integers(cells["action"]) else filled)
+        _require_one_spelling(sheet, ("action",))
 
     # After termination the next state is never used, so it may be blank, or a word such as "end"
     # or a -1 among states that are otherwise indices.
@@ -53,8 +60,12 @@ def read_csv(path: str | os.PathLike, decimal: str | None = None) -> Dataset:
     for name in ("state", "next_state"):
         columns[name] = parsed(name, _integer if integers else filled)
     _require_one_spelling(sheet, ("state", "next_state"))
-    _require_one_spelling(sheet, ("action",))
-    return from_columns(columns, sheet.where)
+    data = from_columns(columns, sheet.where)
+    # What is left of a flag is either an error or the same flag, but 100 becomes 1.
+    if (last := sheet.last_cell) and not (last in ("terminated", "truncated") and cells[last][-1]):
+        note = f"{sheet.where(-1)}: the file stops in mid-line, so its last {last} may be cut short"
+        return replace(data, notes=(*data.notes, note))
+    return data
 
 
 class Recorder:
@@ -86,6 +97,21 @@ def _require_one_spelling(sheet: Sheet, names: Sequence[str]) -> None:
                     f"{sheet.where(sheet.cells[name].index(text))}: {name} is {text!r}, and "
                     f"elsewhere {other!r}: spell them alike, or more differently"
                 )
+
+
+def _has_thousands(cells: dict[str, list[str]], name: str) -> bool:
+    """Whether the states are integers, and a spreadsheet wrote this column's large ones in groups.
+
+    Where none is plain, "1,200" may as well be a pair of coordinates, and stays a label.
+    """
+    states = set(cells["state"]) - {""}
+    plain = set(filter(INTEGER.match, states))
+    is_numeric = bool(plain) and all(map(GROUPED.fullmatch, states - plain))
+    return is_numeric and any(map(GROUPED.fullmatch, set(cells[name])))
+
+
+def _without_thousands(text: str, decimal: str) -> str:
+    return re.sub(r"[^\d-]", "", text) if GROUPED.fullmatch(text) and decimal not in text else text
 
 
 def _flag(text: str) -> bool:

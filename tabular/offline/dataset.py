@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -15,8 +15,8 @@ from tabular.mdp import MDP, OUTCOME, require_table_fits
 from tabular.online.agent import TRANSITION
 from tabular.problems.spaces import Numbering
 
-REQUIRED = ("episode", "state", "action", "reward", "next_state", "terminated")
-OPTIONAL = ("truncated", "action_prob")
+REQUIRED = ("episode", "state", "reward", "next_state", "terminated")
+OPTIONAL = ("action", "truncated", "action_prob")
 LARGEST_INDEX = 1_000_000  # integers above it, or below 0, are labels rather than table rows
 
 Where = Callable[[int], str]  # names the row with this index, for an error
@@ -29,6 +29,8 @@ class Dataset:
     n_actions: int
     states: np.ndarray | None = None  # the labels, where the data has labels
     actions: np.ndarray | None = None
+    has_actions: bool = True  # False for a process with nothing to decide: every action is 0
+    notes: tuple[str, ...] = field(default=(), compare=False)  # on signs that some of it is missing
 
     @classmethod
     def from_arrays(cls, **columns: ArrayLike) -> "Dataset":
@@ -71,8 +73,8 @@ class Dataset:
         key = 2 * (self.pair * self.n_states + steps["next_state"]) + steps["terminated"]
         _, example, outcome, count = np.unique_all(key)
         outcomes = np.zeros(len(example), OUTCOME)
-        for field in ("state", "action", "next_state", "terminated"):
-            outcomes[field] = steps[field][example]
+        for name in ("state", "action", "next_state", "terminated"):
+            outcomes[name] = steps[name][example]
         outcomes["probability"] = count / self.counts.flat[self.pair[example]]
         outcomes["reward"] = np.bincount(outcome, steps["reward"]) / count
         starts = np.bincount(steps["state"][np.roll(self.ends, 1)], minlength=self.n_states)
@@ -81,17 +83,17 @@ class Dataset:
     def numbered_as(self, states: Numbering, actions: Numbering) -> "Dataset":
         """The same data, indexed as an environment's tables are."""
         steps = self.transitions.copy()
-        for field, labels, space in (
+        for name, labels, space in (
             ("state", self.states, states),
             ("next_state", self.states, states),
             ("action", self.actions, actions),
         ):
-            values = steps[field].astype(np.int64) if labels is None else labels[steps[field]]
+            values = steps[name].astype(np.int64) if labels is None else labels[steps[name]]
             wanted = f"integers from {space.start} to {space.start + space.size - 1}"
-            require(values.dtype.kind == "i", f"with env=, the dataset's {field}s must be {wanted}")
+            require(values.dtype.kind == "i", f"with env=, the dataset's {name}s must be {wanted}")
             for value in values[(values < space.start) | (values >= space.start + space.size)][:1]:
-                raise UserError(f"the dataset has {field} {value}, and the environment {wanted}")
-            steps[field] = values - space.start
+                raise UserError(f"the dataset has {name} {value}, and the environment {wanted}")
+            steps[name] = values - space.start
         return Dataset(steps, states.size, actions.size)
 
 
@@ -107,13 +109,17 @@ def from_columns(given: Mapping[str, Any], where: Where) -> Dataset:
         f"a dataset's columns must be one-dimensional, not empty, and equally long: {shapes}",
     )
 
+    has_actions = "action" in columns and not _is_blank(columns["action"]).all()
+    if not has_actions:
+        columns["action"] = np.zeros(len(columns["state"]), int)
+
     def refuse(bad: np.ndarray, name: str, cause: str) -> None:
         for index in np.flatnonzero(bad)[:1]:
             raise UserError(f"{where(index)}: {name} is {columns[name][index]}, {cause}")
 
     steps = np.zeros(len(columns["state"]), TRANSITION)
     steps["action_prob"] = np.nan
-    for name in ("reward", "terminated", *OPTIONAL):
+    for name in ("reward", "terminated", "truncated", "action_prob"):
         if name in columns:
             require(columns[name].dtype.kind in "biuf", f"the dataset's {name} must be numbers")
             steps[name] = columns[name]
@@ -148,8 +154,16 @@ def from_columns(given: Mapping[str, Any], where: Where) -> Dataset:
             f"{columns['next_state'][before]}: is a row missing, or out of order?"
         )
         raise UserError(f"{where(row)}: episode {columns['episode'][row]} {cause}")
-    steps["truncated"] = np.append(~goes_on, True) & ~steps["terminated"]
-    return Dataset(steps, n_states, n_actions, states, actions)
+    cut = np.append(~goes_on, True) & ~steps["terminated"]
+    notes = []
+    if len(unended := order[cut & ~steps["truncated"]]):
+        last, others = unended[-1], len(unended) - 1
+        notes.append(
+            f"{where(last)}: episode {columns['episode'][last]} has no end, and counts as truncated"
+            + (f", as do {others:,} more" if others else "")
+        )
+    steps["truncated"] = cut
+    return Dataset(steps, n_states, n_actions, states, actions, has_actions, tuple(notes))
 
 
 def _is_blank(values: np.ndarray) -> np.ndarray:

@@ -1,13 +1,11 @@
 """Batch Monte Carlo, TD and Q-learning: all of the data, again and again, until nothing moves."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import sparse
 
 from dqn.common.errors import UserError, require
 from tabular import exact
-from tabular.config import Config, learns_q, samples_importance
+from tabular.config import Config, evaluates_policy, learns_q, samples_importance
 from tabular.mdp import SUM_TOLERANCE
 from tabular.offline.dataset import Dataset
 from tabular.policies import as_policy, greedy_values, normalised, policy_values, require_coverage
@@ -24,7 +22,7 @@ def temporal_difference(data: Dataset, config: Config, gamma: float) -> tuple[Ta
     shown = data.counts > 0
     policy = None if config.method == "q_learning" else data_policy(data, config)
     require(
-        config.policy is None or config.n_step == 1,
+        policy is None or config.policy is None or config.n_step == 1,
         "n-step returns follow the data's policy, so they cannot evaluate another: set n_step=1",
     )
     if gamma == 1:
@@ -64,14 +62,18 @@ def monte_carlo(data: Dataset, config: Config, gamma: float) -> tuple[Tables, in
 
     shown, everything = data.counts > 0, np.ones(data.counts.shape, bool)
     target = normalised(data.counts) if config.method == "mc" else None
-    if config.policy is not None:
+    if config.method == "mc" and config.policy is not None:
         target = _given_policy(config.policy, everything, "policy", data)
     if samples_importance(config):
         history["action_prob"][:steps] = _behaviour_probabilities(data, config, target)
 
     values = np.where(shown, 0.0, -np.inf) if learns_q(config) else np.zeros((data.n_states, 1))
-    averaging = replace(config, step_size="average")
-    agent = new_agent(averaging, gamma, steps, config.seed, values, None, target, history)
+    # The online rule gets only the settings that mean something for a batch.
+    averaging = Config(dataset=data, method=config.method, step_size="average")
+    averaging.estimate, averaging.visits = "Q" if learns_q(config) else "V", config.visits
+    if samples_importance(config):
+        averaging.policy, averaging.importance_sampling = target, config.importance_sampling
+    agent = new_agent(averaging, gamma, steps, 0, values, None, target, history)
     replay_loop(rules.monte_carlo)(agent, steps)
     require(not agent.clock["diverged"], "the ratios overflow: use importance_sampling=weighted")
     return agent.tables(), int(agent.clock["updates"])
@@ -79,7 +81,7 @@ def monte_carlo(data: Dataset, config: Config, gamma: float) -> tuple[Tables, in
 
 def data_policy(data: Dataset, config: Config) -> np.ndarray:
     """The policy to evaluate, over the actions that the data shows."""
-    if config.policy is None:
+    if not evaluates_policy(config) or config.policy is None:
         return normalised(data.counts)
     return _given_policy(config.policy, data.counts > 0, "policy", data)
 

@@ -1,5 +1,6 @@
 """All that a learner knows, as arrays that compiled code can change in place."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from tabular.config import (
     CountSchedule,
     epsilon_of,
     learns_q,
+    option,
+    risk_of,
     samples_importance,
     step_size_of,
     uses_weighted_sampling,
@@ -42,6 +45,7 @@ CLOCK = np.dtype(
         ("episode_start", np.int64),  # the step at which this episode began
         ("episode_return", np.float64),
         ("total_return", np.float64),  # of the episodes that have ended
+        ("total_reward_size", np.float64),  # the sum of |R| over all steps
         ("state", INDEX),  # where the agent stands, and what it will do there
         ("action", INDEX),
         ("action_prob", np.float64),
@@ -77,6 +81,9 @@ class Decay(NamedTuple):
 class Options(NamedTuple):
     gamma: float
     epsilon: Decay
+    risk: float
+    total_steps: int  # that are planned
+    total_episodes: float  # likewise, or infinity
     step_size: Decay
     n_step: int
     trace_decay: float
@@ -135,25 +142,31 @@ def new_agent(
     history: np.ndarray,
 ) -> Agent:
     """An agent that has not yet acted, and that starts from `values`."""
-    reads = METHODS[config.method].options
+    reads, get = METHODS[config.method].options, partial(option, config)
+    # Under a behaviour policy, the greedy one matters only as Monte Carlo's target.
+    improves = target is None and (behaviour is None or samples_importance(config))
+    period = int(config.improve_every_episodes or 0) if improves else 0
     options = Options(
         gamma=float(gamma),
-        epsilon=_decay(epsilon_of(config), total_steps),
-        step_size=_decay(step_size_of(config), total_steps),
-        n_step=int(config.n_step),
-        trace_decay=float(config.trace_decay),
-        planning_steps=int(config.planning_steps),
-        improve_every_episodes=int(config.improve_every_episodes or 0),
-        improves_at_once=target is None and not config.improve_every_episodes,
+        epsilon=decay_of(epsilon_of(config), total_steps),
+        risk=risk_of(config),
+        total_steps=total_steps,
+        total_episodes=float(config.episodes or np.inf),
+        step_size=decay_of(step_size_of(config), total_steps),
+        n_step=int(get("n_step")),
+        trace_decay=float(get("trace_decay")),
+        planning_steps=int(get("planning_steps")),
+        improve_every_episodes=period,
+        improves_at_once=target is None and not period,
         learns_q=learns_q(config),
         control=target is None,
         follows_table=behaviour is not None,
         keeps_action_prob=bool(config.record) or samples_importance(config),
-        every_visit=config.visits == "every",
-        discards_truncated=config.truncated_episodes == "discard",
+        every_visit=get("visits") == "every",
+        discards_truncated=get("truncated_episodes") == "discard",
         off_policy=samples_importance(config),
         weighted=uses_weighted_sampling(config),
-        replacing_traces=config.traces == "replacing",
+        replacing_traces=get("traces") == "replacing",
     )
     monte_carlo, dyna = "visits" in reads, "planning_steps" in reads
     twins = 2 if config.method == "double_q_learning" else 0
@@ -191,7 +204,7 @@ def random_state(seed: int, stream: int) -> np.ndarray:
     return np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
 
 
-def _decay(schedule: CountSchedule, total_steps: int) -> Decay:
+def decay_of(schedule: CountSchedule, total_steps: int) -> Decay:
     by = BY_STEPS if schedule.decay_episodes is None else BY_EPISODES
     return Decay(
         SCHEDULES.index(schedule.schedule),

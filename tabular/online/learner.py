@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from dqn.common.errors import UserError, require
 from tabular import files
+from tabular.applied import all_applied
 from tabular.config import (
     MAX_EPISODE_STEPS,
     MC_CONTROL_EPISODE_STEPS,
@@ -16,12 +18,14 @@ from tabular.config import (
     STEPS_IN_A_REAL_ENV,
     Config,
     config_from,
+    epsilon_of,
     learns_q,
+    option,
 )
 from tabular.mdp import MDP
 from tabular.online import dyna_model, rules
-from tabular.online.acting import improve, scheduled
-from tabular.online.agent import new_agent, new_history
+from tabular.online.acting import improve, scheduled, stake
+from tabular.online.agent import decay_of, new_agent, new_history
 from tabular.online.loop import interaction_loop
 from tabular.online.world import RealEnvironment, model_world
 from tabular.policies import as_policy, normalised, require_coverage
@@ -36,12 +40,19 @@ class Learner:
     """`Learner("Taxi-v4", "sarsa", n_step=3).run(steps=100_000).Q`, with the command's keys."""
 
     def __init__(self, env: Any, method: str | Config = "q_learning", **settings: Any) -> None:
-        config = config_from(method=method, **settings) if isinstance(method, str) else method
+        if isinstance(method, Config):  # A run's, which has more settings to apply.
+            self.config = method
+            self._set_up(env, method)
+        else:
+            self.config = config_from(method=method, **settings)
+            with all_applied(self.config) as config:
+                self._set_up(env, config)
+
+    def _set_up(self, env: Any, config: Config) -> None:
         require(
             config.method in rules.RULES and config.dataset is None,
             "a Learner learns from an environment: use tabular.fit for exact and offline methods",
         )
-        self.config = config
         self.problem = problem = problem_from(env, config)
         self.gamma = config.discount(problem.gamma)
         self.planned_steps = planned_steps(config, problem)
@@ -49,9 +60,13 @@ class Learner:
         self.recorded: list[np.ndarray] = []
         self.on_transitions: Callable[[np.ndarray], None] = self.recorded.append
 
-        rule = rules.expected_sarsa if config.expected else rules.RULES[config.method]
+        rule = (
+            rules.expected_sarsa
+            if learns_q(config) and option(config, "expected")
+            else rules.RULES[config.method]
+        )
         self._interact = interaction_loop(rule)
-        time_limit, memory = problem.time_limit or NEVER, config.n_step
+        time_limit, memory = problem.time_limit or NEVER, option(config, "n_step")
         if rule is rules.monte_carlo:
             usual = MAX_EPISODE_STEPS if config.method == "mc" else MC_CONTROL_EPISODE_STEPS
             time_limit = memory = min(problem.time_limit or usual, MAX_EPISODE_STEPS)
@@ -61,7 +76,7 @@ class Learner:
         self._agent = new_agent(
             config, self.gamma, self.planned_steps, config.seed, values, *policies, history
         )
-        if config.prior_model is not None:
+        if option(config, "prior_model") is not None:
             prior = _prior_model(config.prior_model, problem)
             self._agent = dyna_model.with_prior(self._agent, prior, config.prior_count)
 
@@ -77,6 +92,7 @@ class Learner:
         if steps is None and episodes is None:
             last_step, last_episode = self.planned_steps, self.config.episodes or NEVER
         else:
+            self._explore_without_a_plan()
             last_step = self.steps + int(self.planned_steps if steps is None else steps)
             last_episode = NEVER if episodes is None else self.episodes + int(episodes)
         while (begin := self.steps) < last_step and self.episodes < last_episode:
@@ -119,7 +135,7 @@ class Learner:
         return self.tables.shaped(self.problem.states.shape).Q
 
     def schedules(self) -> dict[str, float]:
-        """Epsilon and the step size now, averaged over the visits so far."""
+        """Epsilon and the step size now, averaged over the visits so far, and any stake."""
         agent, now = self._agent, {}
         # Each of double Q-learning's tables counts its own updates.
         counts = {"step_size": agent.twin_visits if agent.twin_visits.size else agent.visits}
@@ -130,11 +146,20 @@ class Learner:
             if len(seen):
                 sizes = [scheduled(agent, getattr(agent.options, name), count) for count in seen]
                 now[name] = float(np.average(sizes, weights=seen * repeats))
+        if agent.options.risk and self.steps:
+            now["stake"] = float(stake(agent))
         return now
 
     def close(self) -> None:
         if self._real is not None:
             self._real.env.close()
+
+    def _explore_without_a_plan(self) -> None:
+        """The default risk is spread over the run's length. Where none is known, epsilon decays."""
+        config, options = self.config, self._agent.options
+        if options.risk and not (self.steps or config.steps or config.episodes or config.risk):
+            epsilon = decay_of(epsilon_of(replace(config, risk=0.0)), self.planned_steps)
+            self._agent = self._agent._replace(options=options._replace(risk=0.0, epsilon=epsilon))
 
     def _forbid(self, state: int, actions: np.ndarray) -> None:
         agent = self._agent
@@ -167,7 +192,7 @@ def _policies(config: Config, problem: Problem) -> tuple[np.ndarray | None, np.n
         return as_policy(given, problem.allowed, key, problem.acted_in)
 
     target = table("policy") if METHODS[config.method].kind == "prediction" else None
-    if config.behaviour is None:
+    if option(config, "behaviour") is None:
         return target, target
     behaviour = table("behaviour")
     # Any action may become the greedy one.
@@ -201,7 +226,7 @@ def _initial_values(config: Config, problem: Problem) -> np.ndarray:
 
 def _prior_model(given: Any, problem: Problem) -> MDP:
     """From an MDP, its .npz file, or just P[s, a, s'], in which case rewards start at 0."""
-    if isinstance(given, str | os.PathLike) and Path(given).suffix != ".npy":
+    if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() != ".npy":
         given = files.read_mdp(Path(given))
     if not isinstance(given, MDP):
         chances = np.asarray(given_table(given, "P"))

@@ -94,6 +94,7 @@ def remember(
     agent.state_visits[clock["state"]] += 1
     clock["steps"] += 1
     clock["episode_return"] += reward
+    clock["total_reward_size"] += abs(reward)
     return transition
 
 

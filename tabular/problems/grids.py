@@ -1,10 +1,12 @@
 """Gridworlds drawn as text."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dqn.common.errors import UserError, require, require_range
+from dqn.common.spreadsheets import tidy
 from tabular.mdp import MDP
 from tabular.problems.envs import Layout, MDPEnv
 
@@ -70,7 +72,7 @@ def gridworld(
 def _parse(text: str) -> tuple[str, ...]:
     rows: list[str] = []
     for number, line in enumerate(text.splitlines(), start=1):
-        row = "".join(line.split()).upper().replace("F", ".")
+        row = re.sub(r"[\s,;|]", "", tidy(line)).upper().replace("F", ".")
         if not row:
             continue
         for cell in sorted(set(row) - set(CELLS))[:1]:

@@ -6,10 +6,12 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.envs.toy_text import BlackjackEnv, CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
 from dqn.common import names
@@ -20,6 +22,7 @@ from dqn.envs.make import EnvFactory, env_factory
 from dqn.envs.spaces import MASK_KEY
 from tabular import exact, files
 from tabular.config import DEFAULT_GAMMA, Config
+from tabular.identity import fingerprint
 from tabular.mdp import MDP, require_table_fits
 from tabular.problems.envs import BinObservation, Layout, MDPEnv
 from tabular.problems.grids import ARROWS, gridworld
@@ -67,16 +70,21 @@ class Problem:
         return mask
 
 
-def problem_from(env: Any, config: Config) -> Problem:
-    """`env` is an id, a file, an MDP, an environment, a function that makes one, or a Problem."""
+def problem_from(env: Any, config: Config, plays: bool = True) -> Problem:
+    """`env` is an id, a file, an MDP, an environment, a function that makes one, or a Problem.
+
+    `plays` says whether any episode will be played in it.
+    """
     if isinstance(env, Problem):
         return env
     name, make_env = _factory(env, config.env)
     if config.bins is not None:
         bins = partial(BinObservation, bins=config.bins, low=config.bin_low, high=config.bin_high)
         make_env = partial(_wrapped, bins, make_env)
-    if config.time_limit_steps is not None:
+    if plays and config.time_limit_steps is not None:
         make_env = partial(_wrapped, partial(_limited, steps=config.time_limit_steps), make_env)
+    # Only a learner can step the environment in place of its model.
+    source = config.source if config.learns_online or vars(config)["source"] != "env" else "auto"
 
     with contextlib.closing(make_env()) as probe:
         states = Numbering(probe.observation_space, "observations")
@@ -85,10 +93,10 @@ def problem_from(env: Any, config: Config) -> Problem:
         core = probe.unwrapped
         model, why_no_model = None, ""
         try:
-            model = model_of(probe, trust_table=config.source == "model")
+            model = model_of(probe, trust_table=source == "model")
         except NoModel as error:
             why_no_model = str(error)
-            require(config.source != "model", f"source=model, but {error}")
+            require(source != "model", f"source=model, but {error}")
 
         has_mask = _find_mask(probe, *probe.reset(seed=0)) is not None
         require(has_mask or not config.use_action_mask, f"{name} gives no action mask to use")
@@ -98,6 +106,10 @@ def problem_from(env: Any, config: Config) -> Problem:
         if model is not None and masked and isinstance(core, TaxiEnv):
             allowed = np.array([core.action_mask(state) for state in range(states.size)], bool)
             model = replace(model, outcomes=model.outcomes[allowed.flat[model.pair]])
+        require(
+            masked or not (has_mask and isinstance(core, MDPEnv)),
+            f"use_action_mask=false, but the actions that {name} masks have no outcomes",
+        )
         if model is not None:
             _require_no_dead_end(model)
             make_env = partial(_copy, probe)  # A new one might draw another random map.
@@ -111,7 +123,7 @@ def problem_from(env: Any, config: Config) -> Problem:
             actions=actions,
             model=model,
             why_no_model=why_no_model,
-            samples_model=model is not None and config.source != "env",
+            samples_model=model is not None and source != "env",
             masked=masked,
             time_limit=time_limit_of(probe),
             gamma=DEFAULT_GAMMA if gamma is None else gamma,
@@ -130,14 +142,29 @@ def _factory(env: Any, config: EnvConfig) -> tuple[str, EnvFactory]:
         else:
             return name, env_factory(replace(config, id=name))
     elif isinstance(env, MDP):
-        name, env = "MDP", partial(MDPEnv, env)
+        name, env = f"MDP-{fingerprint(env)}", partial(MDPEnv, env)
     elif isinstance(env, gym.Env):
-        name = env.spec.id if env.spec else type(env.unwrapped).__name__
-        env = partial(_copy, env)
+        name, env = _name_of_instance(env), partial(_copy, env)
     else:
         require(callable(env), "env must be an id, a file, an MDP, an environment or a factory")
         name = names.name_of(env)
+        # Only a name that can be imported stands for one thing.
+        if "<" in name or "__main__" in name or not isinstance(env, FunctionType | type):
+            name = f"{name}-{fingerprint(env)}"
     return name, env_factory(replace(config, id=names.name_of(env)))
+
+
+def _name_of_instance(env: gym.Env) -> str:
+    """Its id, if it is as registered. Otherwise what it holds tells it from other tasks."""
+    if (spec := env.spec) is None:
+        return f"{type(env.unwrapped).__name__}-{fingerprint(env)}"
+
+    def recipe(spec: EnvSpec) -> str:
+        kwargs = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+        return fingerprint([kwargs, spec.max_episode_steps, spec.additional_wrappers])
+
+    as_registered = spec.id in gym.registry and recipe(spec) == recipe(gym.registry[spec.id])
+    return spec.id if as_registered else f"{spec.id}-{recipe(spec)}"
 
 
 def _copy(env: gym.Env) -> gym.Env:

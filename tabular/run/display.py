@@ -87,7 +87,7 @@ def _notes(config: Config, results: list[Any]) -> list[str]:
     def total(key: str) -> int:
         return sum(result.get(key, 0) for result in results[: None if config.learns_online else 1])
 
-    notes = []
+    notes = list(results[0].get("notes", ()))
     monte_carlo = is_monte_carlo(config)
     if monte_carlo and (cut := total("truncated_episodes")):
         left_out = config.dataset is not None or config.truncated_episodes == "discard"

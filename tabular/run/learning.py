@@ -4,7 +4,7 @@ import contextlib
 import math
 import sys
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dqn.common.errors import require
@@ -17,13 +17,20 @@ from tabular.online.learner import Learner
 from tabular.online.loop import playing_loop
 from tabular.online.world import model_world
 from tabular.run.parallel import Report
-from tabular.scoring import FINAL_STREAM, Oracle, completed, play
+from tabular.scoring import FINAL_STREAM, Evaluation, Oracle, completed, play
 from tabular.tables import TABLES_FILE, Tables
 
 EPISODES_FILE = "episodes.csv"
 
 
-def learn(learner: Learner, oracle: Oracle | None, log: EventLog, report: Report) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Curves:
+    points: int
+    evaluation: Evaluation
+    oracle: Oracle | None
+
+
+def learn(learner: Learner, curves: Curves, log: EventLog, report: Report) -> dict[str, Any]:
     """Run to the end, and give the counts. After Ctrl-C or an error, what was learned is saved."""
     problem, began = learner.problem, time.perf_counter()
     failure: BaseException | None = None
@@ -32,7 +39,7 @@ def learn(learner: Learner, oracle: Oracle | None, log: EventLog, report: Report
             file = stack.enter_context(atomic_write(log.folder / EPISODES_FILE))
             learner.on_transitions = Recorder(file, problem.states.start, problem.actions.start)
         try:
-            _run_with_curves(learner, oracle, log, report)
+            _run_with_curves(learner, curves, log, report)
         except BaseException as error:
             failure = error  # held back, so that the recording is completed and not dropped
     if failure is not None:
@@ -50,14 +57,12 @@ def learn(learner: Learner, oracle: Oracle | None, log: EventLog, report: Report
     return {key: learner.clock[key] for key in counts} | {"wall_seconds": seconds}
 
 
-def _run_with_curves(
-    learner: Learner, oracle: Oracle | None, log: EventLog, report: Report
-) -> None:
+def _run_with_curves(learner: Learner, curves: Curves, log: EventLog, report: Report) -> None:
     config, planned = learner.config, learner.planned_steps
     between_reports = 2**20 if learner.problem.samples_model else 2**9
     began, mean_return = time.perf_counter(), 0.0
-    for point in range(1, config.log_points + 1):
-        before, since, share = learner.clock, time.perf_counter(), point / config.log_points
+    for point in range(1, curves.points + 1):
+        before, since, share = learner.clock, time.perf_counter(), point / curves.points
         last_step = planned if config.episodes else math.ceil(share * planned)
         last_episode = math.ceil(share * config.episodes) if config.episodes else planned
         while learner.steps < last_step and learner.episodes < last_episode:
@@ -78,27 +83,27 @@ def _run_with_curves(
             values["episode/length"] = new["episode_start"] / new["episodes"]
         values["episode/count"] = clock["episodes"]
         tables = learner.tables
-        if config.eval_episodes:
-            values["eval/return"] = _return_without_exploring(learner, tables, point)
-        if oracle is not None:
-            scores = oracle.score(tables).items()
+        if curves.evaluation.episodes:
+            values["eval/return"] = _return_without_exploring(learner, tables, curves, point)
+        if curves.oracle is not None:
+            scores = curves.oracle.score(tables).items()
             values |= {f"exact/{name}": score for name, score in scores if score is not None}
         log.scalars(learner.steps, values)
 
 
-def _return_without_exploring(learner: Learner, tables: Tables, point: int) -> float:
+def _return_without_exploring(
+    learner: Learner, tables: Tables, curves: Curves, point: int
+) -> float:
     """On episodes of its own, which leave the learner's random numbers as they were."""
     problem, config, stream = learner.problem, learner.config, FINAL_STREAM + point
+    whole = curves.evaluation
     if problem.samples_model and problem.model is not None:
-        limit = problem.time_limit or config.eval_max_steps
-        world = model_world(problem.model, limit, config.seed, stream)
-        return playing_loop()(
-            completed(tables.policy, problem.allowed), world, config.eval_episodes
-        )
+        world = model_world(problem.model, whole.most_steps, config.seed, stream)
+        return playing_loop()(completed(tables.policy, problem.allowed), world, whole.episodes)
     # Real steps are slow, so the whole curve gets about as many episodes as the final score.
-    share = replace(config, eval_episodes=math.ceil(config.eval_episodes / config.log_points))
+    share = replace(whole, episodes=math.ceil(whole.episodes / curves.points))
     learners_random = restore.global_random_state()
     try:
-        return play(problem, tables, share, stream)["eval_return_mean"]
+        return play(problem, tables, config, share, stream)["eval_return_mean"]
     finally:
         restore.set_global_random_state(learners_random)

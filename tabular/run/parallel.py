@@ -1,79 +1,80 @@
 """Runs seeds side by side, with one progress bar and a clean stop on Ctrl-C."""
 
 import contextlib
-import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dqn.common.terminal import Progress
+from tabular.run import processes
 
 # A job calls this with its progress and its latest mean return. It answers whether to stop.
-Report = Callable[[int, float], bool]
+type Report = Callable[[int, float], bool]
 
-_forked_job: Any = None
+_SEED = np.dtype([("done", np.int64), ("return", np.float64), ("stop", np.bool_)], align=True)
 
 
 def run_seeds[T](
     job: Callable[[int, Report], T], count: int, workers: int | None, holds_gil: bool, bar: Progress
 ) -> list[T]:
     """`job(index, report)` for each index below `count`. One that fails stops no other."""
-    workers = min(count, workers or _cores())
-    # In shared memory, so that they serve threads and forked processes alike.
-    done, returns = multiprocessing.RawArray("q", count), multiprocessing.RawArray("d", count)
-    stop = multiprocessing.RawValue("b", False)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name, contextlib.closing(bar):
+        folder, workers = Path(name), min(count, workers or _cores())
+        # A mapped file, so that it serves threads and processes alike.
+        board: np.ndarray = np.memmap(folder / "board", _SEED, "w+", shape=count)
+        task: Callable[[int], T] = partial(_run_one, job, folder / "board")
 
-    def show() -> None:
-        begun = [returns[index] for index in range(count) if done[index]]
-        bar.update(sum(done), f"return {sum(begun) / len(begun):.4g}" if begun else "")
+        def show() -> None:
+            begun = board["return"][board["done"] > 0]
+            bar.update(int(board["done"].sum()), f"return {begun.mean():.4g}" if len(begun) else "")
 
-    def one(index: int) -> T:
-        def report(progress: int, mean_return: float) -> bool:
-            done[index], returns[index] = progress, mean_return
+        def unless_stopped(index: int) -> T:
+            if board["stop"][index]:
+                raise KeyboardInterrupt
+            return task(index)
+
+        # Compiled code frees the GIL, but a Python environment needs a process.
+        if holds_gil and workers > 1 and processes.send(task, folder):
+            task = partial(processes.run_apart, folder)
+        elif holds_gil or workers == 1:
+            workers, task = 1, partial(task, on_report=show)  # type: ignore[call-arg]
+
+        with _stopping_on_signals(lambda: board["stop"].fill(True)):
             if workers == 1:
-                show()
-            return bool(stop.value)
-
-        if stop.value:
-            raise KeyboardInterrupt
-        return job(index, report)
-
-    with _stopping_on_signals(stop), contextlib.closing(bar):
-        if workers == 1:
-            pending = [_at_once(one, index) for index in range(count)]
-        else:
-            with _pool(one, workers, holds_gil) as (pool, task):
-                pending = [pool.submit(task, index) for index in range(count)]
-                while futures.wait(pending, timeout=0.1).not_done:
+                pending = [_at_once(unless_stopped, index) for index in range(count)]
+            else:
+                with futures.ThreadPoolExecutor(workers) as pool:
+                    pending = [pool.submit(unless_stopped, index) for index in range(count)]
+                    while futures.wait(pending, timeout=0.1).not_done:
+                        show()
                     show()
-                show()
+        board = np.array(board)  # Windows removes no file that is still mapped.
     return [future.result() for future in pending]
 
 
-@contextlib.contextmanager
-def _pool(job: Any, workers: int, holds_gil: bool) -> Iterator[tuple[futures.Executor, Any]]:
-    # Compiled code frees the GIL, but a Python environment needs a process. A forked one inherits
-    # the job, which may hold lambdas; forking is safe only on Linux.
-    if holds_gil and sys.platform == "linux":
-        context = multiprocessing.get_context("fork")
-        with futures.ProcessPoolExecutor(workers, context, _inherit, (job,)) as processes:
-            yield processes, _run_inherited
-    else:
-        with futures.ThreadPoolExecutor(workers) as threads:
-            yield threads, job
+def _run_one[T](
+    job: Callable[[int, Report], T],
+    board: Path,
+    index: int,
+    on_report: Callable[[], None] = lambda: None,
+) -> T:
+    own = np.memmap(board, _SEED, "r+")[index]
 
+    def report(progress: int, mean_return: float) -> bool:
+        own["done"], own["return"] = progress, mean_return
+        on_report()
+        return bool(own["stop"])
 
-def _inherit(job: Any) -> None:
-    global _forked_job
-    _forked_job = job
-
-
-def _run_inherited(index: int) -> Any:
-    return _forked_job(index)
+    return job(index, report)
 
 
 def _at_once[T](job: Callable[[int], T], index: int) -> futures.Future[T]:
@@ -86,7 +87,7 @@ def _at_once[T](job: Callable[[int], T], index: int) -> futures.Future[T]:
 
 
 @contextlib.contextmanager
-def _stopping_on_signals(stop: Any) -> Iterator[None]:
+def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
     """The first signal asks the jobs to save and stop. The second is handled as it was before."""
 
     def restore() -> None:
@@ -94,12 +95,12 @@ def _stopping_on_signals(stop: Any) -> Iterator[None]:
             signal.signal(number, handler)
 
     def ask_to_stop(*_: Any) -> None:
-        stop.value = True
+        stop()
         restore()
 
     before = {}
     if threading.current_thread() is threading.main_thread():
-        before = {n: signal.signal(n, ask_to_stop) for n in (signal.SIGINT, signal.SIGTERM)}
+        before = {number: signal.signal(number, ask_to_stop) for number in processes.stop_signals()}
     try:
         yield
     finally:

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from dqn.common.errors import require
 from dqn.common.events import FINAL_SCORE, EventLog
 from dqn.envs import restore
 from tabular import scoring
+from tabular.applied import all_applied
 from tabular.config import Config, config_from, described, written_out
 from tabular.problems.problem import Problem, problem_from
 from tabular.run import display
@@ -37,14 +39,16 @@ DASHBOARD = {
     },
     "Schedules and speed": {
         "Epsilon and step size": ["schedule/epsilon", "schedule/step_size"],
+        "Stake of exploring": ["schedule/stake"],
         "Steps a second": ["time/steps_per_second"],
     },
 }
 _FINAL = ("regret", "value_error", "policy_value", "start_value")
+STEPS_WORTH_A_PROCESS = 200_000  # of a real environment: starting one takes a second or two
 WORST_SCORE = -1e30  # finite, since a search fits a model to the scores
 
 Result = dict[str, Any]
-RunAll = Callable[[bool], list[Result]]  # runs every seed; its argument is `quiet`
+RunAll = Callable[[Config, Path, bool], list[Result]]  # runs every seed; the last is `quiet`
 
 
 @dataclass
@@ -89,27 +93,25 @@ def fit(
 
     `env` is an id, a file, an MDP, an environment or a function that makes one.
     """
-    config = config_from(method=method, **settings)
-    problem = None if env is None else problem_from(env, config)
-    if folder is None:
-        name = problem.name if problem else described(config.dataset)
-        composed = cli.compose("tabular", [f"env.id='{cli.folder_name(name)}'"])
-        folder = composed.hydra.run.dir
-    return run(config, problem, Path(folder).expanduser().absolute(), quiet)
+    place = None if folder is None else Path(folder).expanduser().absolute()
+    return run(config_from(method=method, **settings), env, place, quiet)
 
 
-def run(
-    config: Config, problem: Problem | None, folder: Path, quiet: bool, in_sweep: bool = False
-) -> Run:
+def run(config: Config, env: Any, folder: Path | None, quiet: bool, in_sweep: bool = False) -> Run:
     """A sweep that is run again skips its finished jobs, and starts the others afresh."""
-    require(problem is not None or config.dataset is not None, NOTHING_TO_DO)
-    gamma = config.discount(problem.gamma) if problem else config.discount()
-    env = replace(config.env, id=problem.name if problem else "")
-    config = replace(config, gamma=gamma, env=env)
-
+    require(env is not None or config.dataset is not None, NOTHING_TO_DO)
     # All that can be refused is tried before anything is written.
-    prepare = _prepare_learning if config.learns_online else _prepare_solution
-    config, run_all = prepare(config, problem, folder)
+    with all_applied(config) as watched:
+        plays = config.learns_online or config.eval_episodes > 0
+        problem = None if env is None else problem_from(env, watched, plays)
+        prepare = _prepare_learning if config.learns_online else _prepare_solution
+        steps, run_all = prepare(watched, problem)
+        gamma = watched.discount(problem.gamma) if problem else watched.discount()
+        pictured = problem if watched.plot else None
+    named = replace(config.env, id=problem.name if problem else "")
+    config = replace(config, gamma=gamma, env=named, steps=steps)
+
+    folder = folder or _usual_folder(config)
     earlier = in_sweep and sweeps.earlier_attempt(folder, "tabular", written_out(config))
     if earlier == "finished":
         paths = sorted(folder.glob("seed-*/result.json"))
@@ -119,58 +121,69 @@ def run(
     with runs.new_run(folder, "tabular", written_out(config)):
         if not quiet:
             display.say(display.opening(config, problem, folder))
-        finished = Run(folder, run_all(quiet))
-        if problem and config.plot:
-            display.save_picture(problem, finished.tables(), runs.seed_folder(folder, config.seed))
+        finished = Run(folder, run_all(config, folder, quiet))
+        if pictured:
+            display.save_picture(pictured, finished.tables(), runs.seed_folder(folder, config.seed))
     if not quiet:
         display.say(display.closing(config, problem, folder, finished.results, finished.tables()))
     return finished
 
 
-def _prepare_learning(config: Config, problem: Any, folder: Path) -> tuple[Config, RunAll]:
+def _usual_folder(config: Config) -> Path:
+    name = cli.folder_name(config.env.id or described(config.dataset))
+    return Path(cli.compose("tabular", [f"env.id='{name}'"]).hydra.run.dir).absolute()
+
+
+def _prepare_learning(config: Config, problem: Any) -> tuple[int | None, RunAll]:
+    """The steps of each seed, and how to run them all."""
     from tabular.online.learner import Learner  # Numba, which exact methods need not wait for
-    from tabular.run.learning import learn
+    from tabular.run.learning import Curves, learn
 
     trial = Learner(problem, config).run(steps=1)  # This also compiles, once for all workers.
     trial.close()
-    config = replace(config, steps=trial.planned_steps)
+    steps, count, workers = trial.planned_steps, config.num_seeds, config.workers
     oracle = scoring.oracle_for(problem, config, trial.tables.policy)
+    curves = Curves(config.log_points, scoring.evaluation_of(problem, config), oracle)
+    holds_gil = not problem.samples_model
+    if holds_gil and min(steps, 100 * (config.episodes or steps)) < STEPS_WORTH_A_PROCESS:
+        workers = workers or 1
 
-    def run_seed(index: int, report: Report) -> Result:
+    def run_seed(config: Config, folder: Path, index: int, report: Report) -> Result:
         own = replace(config, seed=config.seed + index)
-        if not problem.samples_model:
-            restore.seed_global_random(own.seed)  # Forked seeds would otherwise share one stream.
+        if holds_gil:
+            restore.seed_global_random(own.seed)
         log, learner = _open_log(own, folder), Learner(problem, own)
-        facts = learn(learner, oracle, log, report)
-        return _finish(own, problem, oracle, learner.tables, facts, log)
+        facts = learn(learner, curves, log, report)
+        return _finish(own, problem, oracle, curves.evaluation, learner.tables, facts, log)
 
-    def run_all(quiet: bool) -> list[Result]:
-        total = config.num_seeds * (config.episodes or trial.planned_steps)
-        bar = terminal.Progress(total, quiet=quiet)
-        callers_random, holds_gil = restore.global_random_state(), not problem.samples_model
+    def run_all(config: Config, folder: Path, quiet: bool) -> list[Result]:
+        bar = terminal.Progress(count * (config.episodes or steps), quiet=quiet)
+        callers_random = restore.global_random_state()
         try:
-            return run_seeds(run_seed, config.num_seeds, config.workers, holds_gil, bar)
+            return run_seeds(partial(run_seed, config, folder), count, workers, holds_gil, bar)
         finally:
             restore.set_global_random_state(callers_random)
 
-    return config, run_all
+    return steps, run_all
 
 
-def _prepare_solution(
-    config: Config, problem: Problem | None, folder: Path
-) -> tuple[Config, RunAll]:
+def _prepare_solution(config: Config, problem: Problem | None) -> tuple[int | None, RunAll]:
     began = time.perf_counter()
     tables, facts = solution(config, problem)
     facts["wall_seconds"] = time.perf_counter() - began
     # An exact method on the environment's own model would only be compared with itself.
-    compared = problem is not None and config.dataset is not None and config.horizon is None
+    compared = problem is not None and config.dataset is not None and tables.Q_by_step is None
     oracle = scoring.oracle_for(problem, config, tables.policy) if problem and compared else None
+    evaluation = scoring.evaluation_of(problem, config) if problem else scoring.Evaluation(0, 0)
+    seeds = range(config.seed, config.seed + config.num_seeds)  # They differ only in evaluation.
 
-    def run_seed(seed: int) -> Result:
-        own = replace(config, seed=seed)  # Seeds differ only in their evaluation episodes.
-        return _finish(own, problem, oracle, tables, facts, _open_log(own, folder))
+    def run_all(config: Config, folder: Path, _: bool) -> list[Result]:
+        return [
+            _finish(own, problem, oracle, evaluation, tables, facts, _open_log(own, folder))
+            for own in (replace(config, seed=seed) for seed in seeds)
+        ]
 
-    return config, lambda _: [run_seed(config.seed + index) for index in range(config.num_seeds)]
+    return None, run_all
 
 
 def _open_log(config: Config, folder: Path) -> EventLog:
@@ -183,6 +196,7 @@ def _finish(
     config: Config,
     problem: Problem | None,
     oracle: scoring.Oracle | None,
+    evaluation: scoring.Evaluation,
     tables: Tables,
     facts: Result,
     log: EventLog,
@@ -190,7 +204,9 @@ def _finish(
     """Save and score one seed's tables."""
     (tables.shaped(problem.states.shape) if problem else tables).save(log.folder / TABLES_FILE)
     exact = oracle.score(tables) if oracle else {}
-    played = scoring.play(problem, tables, config) if problem else {"eval_return_mean": None}
+    played: Result = {"eval_return_mean": None}
+    if problem:
+        played = scoring.play(problem, tables, config, evaluation)
     final = {FINAL_SCORE: played["eval_return_mean"]}
     final |= {f"final/{name}": score for name, score in (exact | facts).items() if name in _FINAL}
     log.scalars(facts["steps"], {tag: score for tag, score in final.items() if score is not None})

@@ -1,6 +1,7 @@
 """The methods that need no seed: dynamic programming, and learning from a dataset."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 
 from dqn.common.errors import UserError, require
 from tabular import exact, files
-from tabular.config import METHODS, Config, config_from
+from tabular.applied import all_applied
+from tabular.config import METHODS, Config, config_from, evaluates_policy
 from tabular.mdp import MDP
 from tabular.offline import methods
 from tabular.offline.csv_format import read_csv
@@ -25,8 +27,11 @@ def solve(env: Any = None, method: str = "value_iteration", **settings: Any) -> 
     """The tables of an exact or offline method, with the command's keys and no run folder."""
     config = config_from(method=method, **settings)
     require(not config.learns_online, f"{method} learns from experience: use tabular.Learner")
-    problem = None if env is None else problem_from(env, config)
-    tables, _ = solution(config, problem)
+    with all_applied(config) as watched:
+        problem = None if env is None else problem_from(env, watched, plays=False)
+        tables, facts = solution(watched, problem)
+    for note in facts.get("notes", ()):
+        warnings.warn(note, stacklevel=2)
     return tables.shaped(problem.states.shape) if problem else tables
 
 
@@ -38,7 +43,7 @@ def solution(config: Config, problem: Problem | None) -> tuple[Tables, Facts]:
         raise UserError(NOTHING_TO_DO)
     if problem.model is None:
         raise UserError(f"{config.method} needs the exact model, but {problem.why_no_model}")
-    policy = given_table(config.policy, "policy")
+    policy = given_table(config.policy, "policy") if evaluates_policy(config) else None
     policy = as_policy(policy, problem.allowed, needed=problem.acted_in)
     return _from_model(config, problem.model, gamma, policy)
 
@@ -58,11 +63,20 @@ def _from_model(config: Config, mdp: MDP, gamma: float, policy: Any) -> tuple[Ta
 
 
 def _from_dataset(config: Config, problem: Problem | None, gamma: float) -> tuple[Tables, Facts]:
-    data = _dataset(config.dataset, config.decimal)
+    data = _dataset(config)
+    notes = list(data.notes)
+    if not data.has_actions:
+        predicts = evaluates_policy(config) and config.policy is None
+        require(
+            predicts and (problem is None or problem.actions.size == 1),
+            "the dataset has no actions, so it gives only the V of its own policy: add the column "
+            "action, or use method=td or method=mc with no env or policy",
+        )
     if problem is not None:
         data = data.numbered_as(problem.states, problem.actions)
     steps = data.transitions
-    facts = {
+    facts: Facts = {
+        "notes": notes,
         "steps": len(steps),
         "episodes": int(data.ends.sum()),
         "truncated_episodes": int(steps["truncated"].sum()),
@@ -80,13 +94,14 @@ def _from_dataset(config: Config, problem: Problem | None, gamma: float) -> tupl
     return replace(tables, states=data.states, actions=data.actions), facts
 
 
-def _dataset(source: Any, decimal: str | None) -> Dataset:
+def _dataset(config: Config) -> Dataset:
+    source = config.dataset
     if isinstance(source, Dataset):
         return source
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.suffix.lower() != ".npz":
-            return read_csv(path, decimal)
+            return read_csv(path, config.decimal)
         source = files.read_arrays(path, needs=REQUIRED)
     require(
         isinstance(source, Mapping) or hasattr(source, "columns"),

@@ -33,6 +33,7 @@ def read(text, encoding="utf-8", **options):
         'Maze runs; state, action and "reward\n,,,,,\n\n' + CLEAN.replace("\n", "\n\n,,,,,\n"),
         CLEAN.replace(HEADER, "Episode,STATE,Action,Reward,Next State,terminated?\n"),
         CLEAN.replace("\n", ",,\n"),
+        "```csv\n" + CLEAN.replace("-0.5", "0.5-") + "```\n",
         "".join(f",{line},note\n" for line in CLEAN.splitlines()),
         "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
         HEADER + "a,0.0,1.0,-5E-1,1.0,FALSE\na,1.0,0.0,1250.25,,True\nb,1.0,1.0,+3,0.0,no\n",
@@ -103,3 +104,37 @@ def test_files_that_cannot_be_read():
         read(CLEAN, "utf-16")
     with pytest.raises(UserError, match=r"cannot read missing\.csv"):
         tabular.read_csv("missing.csv")
+
+
+def test_states_that_look_different_are_different():
+    Path("data.csv").write_text(HEADER + "0,x²,0,1,,1\n1,x2,0,5,,1\n", "utf-8")
+    tables = tabular.solve(dataset="data.csv", method="td")
+    assert dict(zip(tables.states, tables.V, strict=True)) == {"x²": 1, "x2": 5}
+
+
+@pytest.mark.parametrize("method", ["td", "q_learning", "mc", "value_iteration"])
+def test_a_file_that_may_be_cut_off_gets_a_note(method, capsys):
+    def notes(text):
+        Path("data.csv").write_text("episode,state,action,next_state,terminated,reward\n" + text)
+        tabular.fit(dataset="data.csv", method=method)
+        return capsys.readouterr().out
+
+    assert "Note" not in notes("0,0,0,1,1,100\n")
+    assert "row 2: the file stops in mid-line, so its last reward" in notes("0,0,0,1,1,1")
+    assert "row 3: episode 1 has no end" in notes("0,0,0,1,1,100\n1,0,0,0,0,5\n")
+    with pytest.warns(UserWarning, match="episode 1 has no end"):
+        tabular.solve(dataset="data.csv", method=method)
+
+
+def test_data_with_no_action_column_gives_values_but_no_policy():
+    Path("data.csv").write_text("episode,state,reward,next_state,terminated\n0,A,1,B,0\n0,B,2,,1\n")
+    for method in ("td", "mc", "policy_evaluation"):
+        assert tabular.solve(dataset="data.csv", method=method, gamma=1).V.tolist() == [3, 2]
+    with pytest.raises(UserError, match="has no actions"):
+        tabular.solve(dataset="data.csv", method="q_learning")
+
+
+@pytest.mark.parametrize(("state", "reward"), [("1,000", "0.5"), ("1.000", "0,5"), ("1 000", "5")])
+def test_states_with_thousands_separators_are_integers(state, reward):
+    data = read(HEADER.replace(",", ";") + f"0;1;0;{reward};{state};0\n0;{state};0;1;2;1\n")
+    assert (data.transitions["state"].tolist(), data.states) == ([1, 1000], None)

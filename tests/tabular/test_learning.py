@@ -49,8 +49,36 @@ def test_the_defaults_solve_the_usual_problems(env, method, allowed):
 
 
 @pytest.mark.parametrize("method", ["sarsa", "mc_control"])
-def test_on_policy_defaults_get_past_the_cliff(method):
-    assert regret(Learner("CliffWalking-v1", method, gamma=1).run(10**7)) <= 4  # the safe path
+def test_on_policy_defaults_reach_the_optimum(method):
+    cliff = Learner("CliffWalking-v1", method).run()
+    assert regret(cliff) < 1e-9
+    assert cliff.V[36] == pytest.approx(-(1 - 0.99**13) / 0.01, rel=0.03)
+    assert regret(Learner("FrozenLake8x8-v1", method).run()) < 0.02 * 0.4146
+
+
+def test_n_step_q_learning_reaches_the_optimum_too():
+    assert regret(Learner("CliffWalking-v1", n_step=3).run()) < 1e-9
+
+
+def test_exploring_by_risk_does_not_depend_on_the_units_of_reward():
+    def Q(unit):
+        rewards = {"step_reward": -unit, "goal_reward": -unit, "fall_reward": -100 * unit}
+        return Learner(tabular.gridworld("....\nSCCG", **rewards), "sarsa", steps=50_000).run().Q
+
+    assert np.array_equal(Q(1024), 1024 * Q(1))
+
+
+def test_an_action_is_explored_in_inverse_proportion_to_its_cost():
+    rewards = [1.0, 0.5, -1.0, -99.0]
+    bandit = MDP.from_outcomes(1, 4, [(0, a, 1, 0, r, True) for a, r in enumerate(rewards)], 0)
+    learner = Learner(bandit, "sarsa", risk=0.05, epsilon=1, steps=2_000_000, record=True)
+    steps = np.concatenate(learner.run(1_000_000).recorded)
+    stake, last = 0.05 / 0.5 * abs(steps["reward"]).mean(), steps[-20_000:]
+    for action, cost in ((1, 0.5), (2, 2.0)):
+        taken = last["action"] == action
+        assert taken.mean() == pytest.approx(stake / cost / 4, rel=0.15)
+        assert last["action_prob"][taken][-1] == pytest.approx(stake / cost / 4, rel=0.01)
+    assert 0 < np.sum(last["action"] == 3) < 40
 
 
 @pytest.mark.parametrize(
@@ -74,7 +102,7 @@ def test_on_policy_defaults_get_past_the_cliff(method):
 )
 def test_control_finds_the_optimal_values(method, settings):
     mdp = stochastic_mdp()
-    learner = Learner(mdp, method, gamma=0.8, **settings).run(3_000_000)
+    learner = Learner(mdp, method, gamma=0.8, steps=3_000_000, **settings).run()
     assert regret(learner) < 1e-9
     np.testing.assert_allclose(learner.V, tabular.value_iteration(mdp, 0.8).V, rtol=0.04)
 
@@ -159,9 +187,11 @@ def test_priors_give_a_head_start(slippery):
     gentle = {"start": 0.01, "decay_visits": 100}
     assert regret(Learner(env).run(60)) > 0.4
     assert regret(Learner(env, initial_values=best.Q, step_size=gentle).run(60)) < 1e-9
-    planning = {"planning_steps": 10_000, "prior_count": 1000}
+    planning = {"planning_steps": 10_000}
     assert regret(Learner(env, "dyna_q", **planning).run(20)) > 0.4
-    assert regret(Learner(env, "dyna_q", prior_model=mdp, **planning).run(60)) < 0.02
+    assert (
+        regret(Learner(env, "dyna_q", prior_model=mdp, prior_count=1000, **planning).run(60)) < 0.02
+    )
 
 
 def test_dyna_weighs_its_prior_as_pseudo_counts():

@@ -7,6 +7,8 @@ import tabular
 from dqn.common.errors import UserError
 from tabular import Dataset
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no end")
+
 GAMMA = 0.9
 COLUMNS = ("episode", "state", "action", "reward", "next_state", "terminated", "action_prob")
 

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +122,6 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(arguments, cause):
         ({"method": "td", "expected": True}, "needs estimate=Q"),
         ({"method": "off_policy_mc_control", "step_size": 0.1}, "importance_sampling=ordinary"),
         ({"method": "sarsa", "dataset": "data.csv"}, "from a dataset, method is one of"),
-        ({"steps": 5, "dataset": "data.csv"}, "does not apply to a dataset"),
         ({"record": True}, "set steps or episodes"),
         ({"initial_values": np.zeros((4, 16))}, r"the shape \(16, 4\)"),
         ({"initial_values": "missing.npz"}, "cannot read missing.npz"),
@@ -144,7 +145,6 @@ def test_runs_never_share_or_overwrite_a_folder():
     assert (first.folder / "seed-0" / "tables.npz").read_bytes() == before
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("source", ["model", "env"])
 def test_a_seed_does_not_depend_on_its_companions(source):
     together = tabular.fit("Taxi-v4", num_seeds=3, workers=2, source=source, **BRIEF)
@@ -154,11 +154,62 @@ def test_a_seed_does_not_depend_on_its_companions(source):
     assert together.results[2]["eval_return_mean"] == alone.results[0]["eval_return_mean"]
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_an_environment_that_draws_from_numpys_global_generator_is_seeded_too():
     env = tabular.StepEnv(lambda *_: (0, np.random.random(), True), 1, 1)
     together, alone = tabular.fit(env, num_seeds=2, workers=2, **BRIEF), tabular.fit(env, **BRIEF)
     assert alone.tables().V == together.tables(0).V != together.tables(1).V
+
+
+def test_a_script_with_no_main_guard_runs_its_seeds_in_processes_without_forking():
+    Path("script.py").write_text(
+        "import os, tabular\n"
+        "os.fork = None\n"
+        "env = tabular.StepEnv(lambda *_: (0, os.getpid(), True), 1, 1)\n"
+        "run = tabular.fit(env, steps=9, num_seeds=2, workers=2, quiet=True)\n"
+        "print(len({os.getpid(), *(run.tables(seed).V[0] for seed in (0, 1))}))\n"
+    )
+    done = subprocess.run([sys.executable, "script.py"], env=ENVIRON, capture_output=True)
+    assert done.stdout.split() == [b"3"], done.stderr
+
+
+def test_an_environment_that_cannot_travel_runs_its_seeds_in_turn():
+    lock = threading.Lock()
+    run = tabular.fit(
+        lambda: tabular.StepEnv(lambda *_: (0, 2 + lock.locked(), True), 1, 1),
+        num_seeds=2,
+        workers=2,
+        **BRIEF,
+    )
+    assert [result["eval_return_mean"] for result in run.results] == [2, 2]
+
+
+def test_an_error_in_a_seeds_process_reaches_the_caller():
+    parent = os.getpid()
+    env = tabular.StepEnv(lambda *_: (0, 1 / (os.getpid() == parent), True), 1, 1)
+    with pytest.raises(ZeroDivisionError):
+        tabular.fit(env, num_seeds=2, workers=2, **BRIEF)
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(monkeypatch):
+    home = Path("home").absolute()
+    home.mkdir()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+        monkeypatch.setitem(ENVIRON, name, str(home))
+    (home / "maze.txt").write_text("S.G")
+    (home / "data.csv").write_text("episode,state,reward,next_state,terminated\n0,0,7,1,1\n")
+    np.save(home / "right.npy", [1, 1, 1])
+    np.savez(home / "mdp.npz", P=np.ones((3, 4, 3)) / 3, R=np.ones((3, 4)))
+    tabular.fit("~/maze.txt", "policy_evaluation", policy="~/right.npy", gamma=1, folder="~/run")
+    assert tabular.load("~/run").V.tolist() == [-2, -1, 0]
+    assert tabular.solve("~/mdp.npz", gamma=0.5).V.tolist() == pytest.approx([2] * 3)
+    assert tabular.solve(dataset="~/data.csv", method="td").V[0] == 7
+    paths = ["env=~/maze.txt", "initial_values=~/run", "prior_model=~/mdp.npz"]
+    done = command(*paths, "method=dyna_q", "steps=9", "plot=false")
+    assert done.returncode == 0, done.stderr
+    done = command("dataset=~/data.csv", "method=td")
+    assert done.returncode == 0, done.stderr
+    assert not Path("~").exists()
 
 
 def test_one_runs_tables_are_the_next_runs_policy_or_start():
@@ -195,7 +246,7 @@ def test_ctrl_c_keeps_what_was_learned():
     line = [*TRAIN, "env=Taxi-v4", f"steps={10**13}", "log_points=100000", "hydra.run.dir=out"]
     with subprocess.Popen(line, env=ENVIRON, stdout=subprocess.PIPE, text=True) as process:
         while process.poll() is None and not list(Path().glob("out/seed-0/events.*")):
-            os.sched_yield()
+            time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=60) == 130
     assert tabular.load("out").visits.sum() > 0
