@@ -15,7 +15,7 @@ def job(composed: DictConfig) -> None:
 
     # Only now, so that --help and a typo need not wait for SciPy and pandas.
     with cli.importing_for_good():
-        from dqn.report.analysis import Report
+        from dqn.report.report import Report
 
     report = Report(config)
     print(report, flush=True)

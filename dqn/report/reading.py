@@ -16,8 +16,9 @@ from dqn.common.sweeps import ERROR_FILE
 
 TRAINING_RETURN, GREEDY_RETURN = "episode/return", "eval/return"
 CLOCK = "time/seconds"
-NEVER_ENDS = "never ends"
-FAILURES = ("diverged", NEVER_ENDS, "failed")
+NEVER_ENDS, NOT_REACHED, PRUNED = "never ends", "not reached", "pruned"
+FAILURES = ("diverged", NEVER_ENDS, NOT_REACHED, "failed")
+AS_PLANNED = ("finished", PRUNED)
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError)
 
 
@@ -97,7 +98,7 @@ def _read_run(run: Path, group: str, tags: Collection[str]) -> list[Seed]:
     for seed in seeds:
         if (seed.folder / "result.json").exists():
             _read_result(seed, tags)
-    if job.status == "failed" and all(seed.status == "finished" for seed in seeds):
+    if job.status == "failed" and all(seed.status in AS_PLANNED for seed in seeds):
         seeds.append(Seed(run, job.status, job.cause))
     return seeds
 

@@ -8,8 +8,10 @@ import numpy as np
 
 from dqn.common.errors import did_you_mean, require
 from dqn.common.spreadsheets import read_sheet
-from dqn.report.grouping import grouped
-from dqn.report.reading import NEVER_ENDS, TRAINING_RETURN, Seed
+from dqn.report import curve_scores
+from dqn.report.curve_scores import AUC, ONLINE_RETURN, STEPS_TO_THRESHOLD
+from dqn.report.labels import grouped
+from dqn.report.reading import NEVER_ENDS, NOT_REACHED, TRAINING_RETURN, Seed
 
 RETURN = "eval_return_mean"
 
@@ -28,18 +30,19 @@ class Scale(NamedTuple):
 
 
 def lower_is_better(score: str) -> bool:
-    return score.endswith(("regret", "error", "seconds")) or score == "steps"
+    return score.endswith(("regret", "error", "seconds")) or score in ("steps", STEPS_TO_THRESHOLD)
 
 
-def depends_on(score: str) -> list[str]:
+def depends_on(score: str, curve: str | None) -> list[str]:
     """The settings that define `score`, and so belong to the task."""
+    if curve and score in (AUC, STEPS_TO_THRESHOLD):
+        score = curve
     if score.endswith(("value_error", "q_error")):
         return ["gamma", "policy"]
     return ["gamma"] if score.endswith(("regret", "_value")) else []
 
 
-def score_seeds(seeds: list[Seed], key: str, sign: int) -> None:
-    """Fill in `score`. `sign` is 1 where higher is better, and -1 where lower is."""
+def require_known(seeds: list[Seed], key: str) -> None:
     finished = [seed for seed in seeds if seed.status == "finished"]
     known = {
         name
@@ -51,24 +54,34 @@ def score_seeds(seeds: list[Seed], key: str, sign: int) -> None:
         key in known or key == RETURN or not finished,
         f"score: no result.json has a number called '{key}'.{did_you_mean(key, known)}",
     )
+
+
+def score_seeds(seeds: list[Seed], key: str, sign: int, tag: str) -> None:
+    """Fill in `score`. `sign` is 1 where higher is better, and `tag` is the curve's."""
+    is_of_training = key == ONLINE_RETURN or (key in curve_scores.KEYS and tag == TRAINING_RETURN)
     _mark_repeats([s for s in seeds if s.config and (s.status == "finished" or s.has_failed)])
-    for seed in finished:
+    for seed in seeds:
         if seed.status == "finished":
-            _score(seed, key)
+            _score(seed, key, is_of_training)
     for own in grouped(seeds, lambda seed: seed.env).values():
         # Leaving a failed seed out would reward a setting for its worst results.
         failed = [seed for seed in own if seed.has_failed]
         scores = [seed.score for seed in own if seed.score is not None]
-        hints = [hint for seed in failed for hint in _hints(seed, key)]
+        hints = [hint for seed in failed for hint in _hints(seed, key, is_of_training)]
         last_place = _last_place(scores, hints, sign)
         for seed in failed:
             seed.score = last_place
 
 
-def _score(seed: Seed, key: str) -> None:
+def _score(seed: Seed, key: str, is_of_training: bool) -> None:
     value = seed.result.get(key)
-    if seed.result.get("policy_value", 0) is None:
+    # What a seed earned while it explored is real, whatever its greedy policy would do.
+    if seed.result.get("policy_value", 0) is None and not is_of_training:
         seed.status, seed.cause = NEVER_ENDS, "its greedy policy does not end every episode"
+    elif key == STEPS_TO_THRESHOLD and value == math.inf:
+        seed.status, seed.cause = NOT_REACHED, "its curve never reaches the threshold"
+    elif is_of_training and value == -math.inf:
+        seed.status, seed.cause = NEVER_ENDS, "no episode ended in training"
     elif value is None:
         seed.status, seed.cause = "unscored", f"its result.json has no {key}"
     elif not _is_number(value):
@@ -77,9 +90,11 @@ def _score(seed: Seed, key: str) -> None:
         seed.score = float(value)
 
 
-def _hints(seed: Seed, key: str) -> list[float]:
-    """What a failed seed's policy is known to score: untrained, or cut off."""
-    if key != RETURN:
+def _hints(seed: Seed, key: str, is_of_training: bool) -> list[float]:
+    """What a failed seed is known to score: untrained, cut off, or with all its steps spent."""
+    if key == STEPS_TO_THRESHOLD:
+        return [seed.result["steps"]] if seed.status == NOT_REACHED else []
+    if key != RETURN and not is_of_training:
         return []
     untrained = list(seed.scalars.get(TRAINING_RETURN, {}).values())[:1]
     measured = [seed.result.get(key)] if seed.status == NEVER_ENDS else untrained

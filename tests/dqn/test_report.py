@@ -130,7 +130,7 @@ def test_no_run_is_dropped_in_silence(add, tmp_path):
 
 def test_a_folder_with_nothing_finished_still_gets_a_report(add, tmp_path):
     add([None, "x"])
-    page, _ = dqn.report.load(tmp_path).write()
+    page, *_ = dqn.report.load(tmp_path).write()
     assert "nothing to compare" in page.read_text() and "unfinished" in page.read_text()
 
 
@@ -163,7 +163,7 @@ def test_events_cut_short_keep_their_earlier_points(tmp_path):
 def test_users_text_stays_text(add, tmp_path):
     for agent in ("=1+1", "<script>alert(1)</script>", r"_$\nonsense{$"):
         log(add([-1, -2], agent=agent, env=r"@<b>$\no{$"), {10: 1, 20: 2})
-    page, table, _ = dqn.report.load(tmp_path).write()
+    page, table, *_ = dqn.report.load(tmp_path).write()
     assert not re.search("<script|<b>", page.read_text()) and "&lt;script&gt;" in page.read_text()
     cells = list(csv.DictReader(table.read_text().splitlines()))
     assert "'=1+1" in [row["setting"] for row in cells]
@@ -174,7 +174,7 @@ def test_figures_show_the_baseline_and_the_best_under_the_users_names(add, tmp_p
     for n, score in enumerate([1, 2, 4, 3]):
         add([score], n=n)
     (tmp_path / "names.yaml").write_text("default n=2: Ours")
-    report = dqn.report.load(tmp_path, top=2, names=tmp_path / "names.yaml")
+    report = dqn.report.load(tmp_path, top=2, baseline="n=0", names=tmp_path / "names.yaml")
     *_, profiles = figures.draw_all(report)
     assert [text.get_text() for text in profiles.figure.legends[0].texts] == ["default n=0", "Ours"]
     with pytest.raises(UserError, match="no setting is labelled 'default n=2'"):
@@ -216,10 +216,10 @@ def test_real_runs_of_both_kinds_through_the_command(brief, tmp_path):
     done = subprocess.run(line, cwd=work, env=ENVIRON, capture_output=True, text=True, check=True)
     assert re.search("default n_step=2 .* baseline", done.stdout) and "HYDRA" not in done.stdout
     assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
-    drawn = ["curves_steps", "curves_time", "improvement", "iqm", "profiles"]
+    drawn = ["curves_steps", "curves_episodes", "curves_time", "improvement", "iqm", "profiles"]
     assert {path.name for path in work.rglob("*")} == {
-        *("paper", "report.html", "summary.csv", "report_figures"),
+        *("paper", "report.html", "summary.csv", "curves.csv", "summary.tex", "report_figures"),
         *(f"{name}.{kind}" for name in drawn for kind in ("pdf", "png")),
     }
     links = re.findall(r'(?:src|href)="(.{5})', (work / "paper/report.html").read_text())
-    assert links == ["data:"] * 5
+    assert links == ["data:"] * 6
