@@ -85,3 +85,15 @@ def add_panel(figure: Figure, index: int, count: int, columns: int, title: str) 
     axes = figure.add_subplot(math.ceil(count / columns), columns, index + 1)
     axes.set_title("\n".join(textwrap.fill(line, 84 // columns) for line in title.split("\n")))
     return axes
+
+
+def fix_margins(figure: Figure, columns: int) -> None:
+    """Matplotlib's own layout takes seconds for each dozen panels. Margins here are in inches."""
+    rows, height = math.ceil(len(figure.axes) / columns), figure.get_figheight()
+    title = 0.12 + 0.16 * max(axes.get_title().count("\n") + 1 for axes in figure.axes)
+    bottom = figure.legends[0].get_window_extent().height / figure.dpi + 0.5
+    panel = (height - bottom - title - (rows - 1) * (title + 0.2)) / rows
+    if panel > 0.5:
+        figure.set_layout_engine(None)
+        margins = {"left": 0.1, "right": 0.98, "bottom": bottom / height, "top": 1 - title / height}
+        figure.subplots_adjust(**margins, wspace=0.45, hspace=(title + 0.2) / panel)

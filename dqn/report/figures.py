@@ -75,7 +75,7 @@ def _curves(report: Study, axis: str, x_label: str) -> Figure | None:
         axes = drawing.add_panel(figure, index, len(panels), columns, report.name_of(env))
         for setting, (x, y) in lines.items():
             _band(report, axes, x, y, setting)
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, max(axes.get_xlim()[1], 0 if axis == "seconds" else 5))
         axes.xaxis.set_major_locator(MaxNLocator(max(8 // columns, 3) + 1, steps=[1, 2, 5, 10]))
         if axis != "seconds":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -83,6 +83,8 @@ def _curves(report: Study, axis: str, x_label: str) -> Figure | None:
             axes.set_xlabel(x_label)
         if index % columns == 0:
             axes.set_ylabel(_CURVE_NAMES.get(report.tag, report.tag))
+    if len(panels) > 9:
+        drawing.fix_margins(figure, columns)
     return figure
 
 

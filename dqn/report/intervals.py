@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 CONFIDENCE = 0.95
-RESAMPLES = 2000
+RESAMPLES, BAND_RESAMPLES = 2000, 500  # A band has many points, and is only looked at.
 # A bootstrap interval lies within the scores, and the range of four misses their median one time
 # in eight. Many environments pool their evidence, so each can do with fewer.
 ENOUGH_SEEDS = 5
@@ -62,7 +62,7 @@ def bootstrap(
     result = stats.bootstrap(
         strata,
         lambda *resampled, axis: statistic(*resampled),
-        n_resamples=RESAMPLES,
+        n_resamples=BAND_RESAMPLES if np.ndim(value) else RESAMPLES,
         batch=max(1, _NUMBERS_AT_ONCE // sum(stratum.size for stratum in strata)),
         axis=-1,
         confidence_level=_expanded(confidence, strata),

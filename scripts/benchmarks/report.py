@@ -25,7 +25,7 @@ from dqn.report import intervals, scores
 STUDIES = ((5, 40, 10), (1, 2000, 1), (1, 2, 1000), (25, 16, 5))  # environments, settings, seeds
 SAMPLES = ((1, 5), (1, 10), (1, 30), (2, 5), (5, 3), (5, 10))  # environments, seeds
 EQUAL_SETTINGS = ((1, 5), (1, 20), (3, 5))  # environments, seeds; each for 12 settings
-REPEATS, REPORTS = 1000, 300
+REPEATS, REPORTS = 1000, 200
 
 
 def make_study(folder: Path, real: Path, envs: int, settings: int, seeds: int) -> None:
