@@ -6,6 +6,7 @@ from report_runs import HIGH, LOW, log, rows, writer
 import dqn.report
 import tabular
 from dqn import UserError
+from dqn.common.events import EventLog
 
 
 @pytest.fixture
@@ -96,6 +97,21 @@ def test_a_key_that_older_runs_lack_splits_nothing(add, tmp_path):
     add([1, 2], long_gone=0), add([3], seed=2, **new), add([4], **new | {"eval.epsilon": 0.1})
     seeds = dqn.report.load(tmp_path).summary.set_index("setting").seeds
     assert sorted(seeds) == [1, 3] and seeds["default eval.epsilon=0.1"] == 1
+
+
+def test_a_presets_wrappers_are_the_same_task_under_either_key(add, tmp_path):
+    add(**{"env.wrappers": ["Atari", "Own"]})
+    add(seed=1, **{"env.preprocessing": ["Atari"], "env.wrappers": ["Own"]})
+    assert dqn.report.load(tmp_path).summary[["env", "seeds"]].values.tolist() == [["A-v0", 2]]
+
+
+def test_a_policy_that_never_ended_for_a_while_gains_no_area_by_it(add, tmp_path):
+    for agent, early in {"steady": {"exact/regret": 6}, "looping": {}}.items():
+        events = EventLog(add([{"regret": 0, "policy_value": 1}], agent=agent) / "seed-0")
+        events.scalars(50, {"time/seconds": 1, **early})
+        events.scalars(100, {"time/seconds": 2, "exact/regret": 0})
+    report = dqn.report.load(tmp_path, score="auc", curve="exact/regret")
+    assert report.summary.iqm.tolist() == [3, 3] and report.sign == -1
 
 
 def test_a_seed_that_stopped_early_is_finished_until_it_goes_on(add, tmp_path):
