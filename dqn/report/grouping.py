@@ -23,7 +23,7 @@ from dqn.report.reading import Seed
 from dqn.report.searches import trial_of
 
 NO_EFFECT_ON_LEARNING = (
-    *("seed", "num_seeds", "resume", "log*", *OPERATIONAL),
+    *("seed", "num_seeds", "resume", "keep_best", "log*", *OPERATIONAL),
     *("eval.episodes", "eval.times", "eval.curve_episodes", "eval.num_envs", "eval.video"),
     *("workers", "plot", "record", "eval_episodes"),  # tabular's
 )
@@ -42,7 +42,7 @@ def name_seeds(
 ) -> Grouping:
     """Fill in `env` and `setting`."""
     seeds = [seed for seed in seeds if seed.config]
-    _bring_up_to_date(seeds)
+    _fill_absent_keys(seeds)
     known = {key: None for seed in seeds for key in (*seed.config, *seed.origin)}
     for option, keys in (("by", by), ("ignore", ignore)):
         for key in keys:
@@ -119,19 +119,15 @@ def _defaults(command: str) -> dict[str, Any]:
     return flatten(asdict(pkgutil.resolve_name(f"{command}.config:Config")()))
 
 
-def _bring_up_to_date(seeds: list[Seed]) -> None:
+def _fill_absent_keys(seeds: list[Seed]) -> None:
     """A run from before a key existed did what the key's default does."""
     for command, own in grouped(seeds, lambda seed: seed.command).items():
         configs = list({id(seed.config): seed.config for seed in own}.values())
-        for config in configs:
-            # Older runs hold a preset's wrappers and the user's in one list.
-            if first := config.pop("env.preprocessing", None):
-                config["env.wrappers"] = first + config.get("env.wrappers", [])
         present, defaults = Counter(key for each in configs for key in each), _defaults(command)
         for key in (key for key, count in present.items() if count < len(configs)):
             if key in defaults:
                 fill = [defaults[key]]
-            elif "kwargs." in key or key.rpartition(".")[0] in defaults:
+            elif "kwargs." in key or key.count(".") > 1 or key.partition(".")[0] in defaults:
                 continue  # The user's own arguments, of which we know no default.
             else:  # A key that has gone again did nothing while it was off.
                 fill = [config[key] for config in configs if not config.get(key, True)][:1]

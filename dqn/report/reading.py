@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from dqn import migrations
 from dqn.common import runs
 from dqn.common.errors import UserError, require
 from dqn.common.events import read_scalars
@@ -89,6 +90,7 @@ def _read_run(run: Path, group: str, tags: Collection[str]) -> list[Seed]:
             return [job] if job.status == "failed" else []
         about = config.pop("about")
         runs.require_format(run / "config.yaml", about["format"], runs.CONFIG_FORMAT)
+        config = migrations.config(config) if about["command"] == "dqn" else config
         job.command, job.config = about["command"], runs.flatten(config)
         job.origin = {"folder": group, "commit": about.get("git_commit")}
         numbers = range(config["seed"], config["seed"] + config["num_seeds"])

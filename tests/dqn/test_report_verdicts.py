@@ -100,8 +100,8 @@ def test_a_key_that_older_runs_lack_splits_nothing(add, tmp_path):
 
 
 def test_a_presets_wrappers_are_the_same_task_under_either_key(add, tmp_path):
-    add(**{"env.wrappers": ["Atari", "Own"]})
-    add(seed=1, **{"env.preprocessing": ["Atari"], "env.wrappers": ["Own"]})
+    add(**{"env.wrappers": ["dqn.envs.games.Atari", "Own"]})
+    add(seed=1, **{"env.preprocessing": ["dqn.envs.games.Atari"], "env.wrappers": ["Own"]})
     assert dqn.report.load(tmp_path).summary[["env", "seeds"]].values.tolist() == [["A-v0", 2]]
 
 
