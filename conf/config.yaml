@@ -20,7 +20,7 @@ hydra:
 
         python -m dqn.train env=CartPole-v1                    one seed, in seconds
         python -m dqn.train env=CartPole-v1 num_seeds=8        eight seeds in one process
-        python -m dqn.train env=Acrobot-v1 agent=vanilla       DQN as published
+        python -m dqn.train env=Acrobot-v1 agent=vanilla       plain DQN
         python -m dqn.train env=my_pkg:MyEnv-v0 steps=200000   your own environment
         python -m dqn.train env=FrozenLake-v1 env.kwargs.is_slippery=false
         python -m dqn.train lr.start=1e-3 'network.hidden=[128,128]'

@@ -12,7 +12,6 @@ from dqn.envs.config import EnvConfig
 from dqn.schedules import Schedule
 
 MAX_SEEDS = 1024
-HEADS = ("scalar", "categorical", "quantile", "implicit")
 
 
 @dataclass
@@ -29,12 +28,14 @@ class LearningRate(Schedule):
 class NetworkConfig:
     torso: str = "auto"  # minatar, nature, impala, none, or your own as module:Class
     torso_kwargs: dict[str, Any] = field(default_factory=dict)
+    structured: bool = False  # one torso of your own gets the whole Dict or Tuple observation
     background: str | None = None  # mean takes each pixel's running mean off the images
     hidden: list[int] = field(default_factory=lambda: [64, 64])
     activation: str = "silu"  # or relu
     layer_norm: bool = True
     dueling: bool = False
-    head: str = "scalar"
+    head: str = "scalar"  # categorical, quantile, implicit, or your own as module:Class
+    head_kwargs: dict[str, Any] = field(default_factory=dict)
     atoms: int = 51  # categorical head
     value_min: float | None = None  # categorical head; by default the support fits the rewards
     value_max: float | None = None
@@ -52,9 +53,11 @@ class NormalizeConfig:
 class ReplayConfig:
     enabled: bool = True
     capacity: int = 100_000  # transitions for each seed
-    sampler: str = "uniform"
+    sampler: str = "uniform"  # prioritized, or your own as module:name
+    sampler_kwargs: dict[str, Any] = field(default_factory=dict)
     alpha: float = 0.5  # prioritized: how much priorities count
     beta: float = 0.4  # prioritized: the first importance exponent, which rises to 1
+    fields: dict[str, Any] = field(default_factory=dict)  # name -> function of a step, to store
 
 
 @dataclass
@@ -80,9 +83,18 @@ class ExplorationConfig:
 
 @dataclass
 class OptimizerConfig:
-    name: str = "adam"
+    name: str = "adam"  # adamw, radam, rmsprop, or one like torch.optim's as module:Class
+    kwargs: dict[str, Any] = field(default_factory=dict)
     eps: float = 1e-8
     max_grad_norm: float | None = 10.0
+    lr_factor: float = 1.0  # multiplies the learning rate: for an extra network's optimiser
+
+    def changed(self, **changes: Any) -> "OptimizerConfig":
+        """For an extra network. Another optimiser does not take this one's arguments."""
+        for key in changes:
+            require_choice("each key of an extra network's optimizer", key, vars(self))
+        base = OptimizerConfig(max_grad_norm=self.max_grad_norm) if "name" in changes else self
+        return replace(base, **changes)
 
 
 @dataclass
@@ -93,7 +105,7 @@ class EvalConfig:
     epsilon: float = 0.0  # the chance of a random action while a policy is scored
     num_envs: int = 25
     max_episode_steps: int | None = None  # by default the time limit, or 10,000 without one
-    video: bool = False  # a film of the first seed's final policy, in TensorBoard's Images tab
+    video: bool = False  # a video of the first seed's final policy, in TensorBoard's Images tab
 
 
 @dataclass
@@ -113,6 +125,12 @@ class Config:
     target_rule: str = "double"  # max, munchausen, or your own as module:function
     loss: str = "auto"  # squared, huber, or your own as module:function; auto is the head's own
     cql_weight: float = 0.0
+    # Parts of your own, each as module:name or {_target_: module:name, argument: value, ...}.
+    losses: dict[str, Any] = field(default_factory=lambda: {"td": "td"})  # the terms of the loss
+    extra_networks: dict[str, Any] = field(default_factory=dict)
+    transforms: list[Any] = field(default_factory=list)  # of each batch
+    callbacks: list[Any] = field(default_factory=list)
+    read_as: Any = None  # features or image; or by part, as read_as.map=features
     epsilon: Schedule = field(default_factory=lambda: Schedule("glie", decay_fraction=0.1))
     lr: LearningRate = field(default_factory=LearningRate)
     network: NetworkConfig = field(default_factory=NetworkConfig)
@@ -123,6 +141,10 @@ class Config:
     munchausen: MunchausenConfig = field(default_factory=MunchausenConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
+    stop_at_return: float | None = None  # end once every seed's evaluation reaches this
+    keep_best: bool = False  # also save policy.best.pt, from the best evaluation
+    log_info: list[str] = field(default_factory=list)  # keys of each episode's last info to log
+    init_from: str | None = None  # a run, a seed's folder or a policy file to start from
     dataset: str | None = None
     resume: str | None = None
     checkpoint_every: int | None = None  # steps; by default checkpoints go by time
@@ -130,7 +152,7 @@ class Config:
     log_every_steps: int | None = None  # by default a hundredth of the run, at most 10,000
     allow_divergence: bool = False  # a diverged seed is then a result, and not an error
     device: str = "auto"
-    capture: bool | None = None  # repeat recorded operators; by default on the CPU, with our parts
+    capture: bool | None = None  # by default on the CPU, for a run long enough to repay it
     mixed_precision: bool = False  # updates in bfloat16, where the hardware has it
     threads: int | None = None  # by default 1 for a small network and every core for a large one
     num_workers: int = 0  # processes that step the environments
@@ -139,12 +161,9 @@ class Config:
     def seeds(self) -> list[int]:
         return list(range(self.seed, self.seed + self.num_seeds))
 
-    def may_capture(self, *parts: str) -> bool:
-        """A part from outside may keep state in Python, so only `capture=true` captures it."""
-        return bool(self.capture) or not any(map(names.is_outside, parts))
-
     def __post_init__(self) -> None:
         self.dataset = self.dataset and full_path(self.dataset)
+        self.init_from = self.init_from and full_path(self.init_from)
 
     def validate(self) -> None:
         self._validate_ranges()
@@ -172,13 +191,16 @@ class Config:
             require_range("each width in network.hidden", width, 1)
         self.epsilon.validate("epsilon", highest=1)
         self.lr.validate("lr")
-        require_choice("network.head", self.network.head, HEADS)
+        for key, choices in _CHOICES.items():
+            if not names.is_outside(value(key)):
+                require_choice(key, value(key), choices)
         require_choice("network.activation", self.network.activation, ("relu", "silu"))
         if self.network.background is not None:
             require_choice("network.background", self.network.background, ("mean",))
-        require_choice("replay.sampler", self.replay.sampler, ("uniform", "prioritized"))
         require_choice("target_sync.mode", self.target_sync.mode, ("periodic", "polyak"))
-        require_choice("optimizer.name", self.optimizer.name, ("adam", "rmsprop"))
+        for key, owner in _ARGUMENTS_OF_YOUR_OWN.items():
+            is_used = names.is_outside(value(owner)) or not value(key)
+            require(is_used, f"{key} is for a {owner} of your own, and not for {value(owner)}")
 
     def _validate_combinations(self) -> None:
         head, low, high = self.network.head, self.network.value_min, self.network.value_max
@@ -189,11 +211,16 @@ class Config:
         )
         require(
             self.replay.enabled or self.replay.sampler == "uniform",
-            "replay.sampler=prioritized chooses from the replay, so it needs replay.enabled=true",
+            f"replay.sampler={self.replay.sampler} needs replay.enabled=true, to choose from",
         )
         require(
             self.replay.enabled or not offline,
             "dataset= is read through the replay, so it needs replay.enabled=true",
+        )
+        require(any(self.losses.values()), "losses holds no term, so nothing would be learned")
+        require(
+            not (offline and any(self.replay.fields.values())),
+            "replay.fields are stored as the environments step, which they do not with dataset=",
         )
         require(
             offline or self.cql_weight == 0,
@@ -204,7 +231,7 @@ class Config:
             f"the categorical head learns by cross-entropy, so loss={self.loss} cannot apply",
         )
         require(
-            head == "scalar" or self.loss != "squared",
+            head not in ("quantile", "implicit") or self.loss != "squared",
             f"loss=squared would make the {head} head learn expectiles: use loss=auto or huber",
         )
         require(
@@ -227,6 +254,15 @@ def full_path(dataset: str) -> str:
     return os.path.abspath(path) if os.path.exists(path) else dataset
 
 
+_CHOICES = {
+    "network.head": ("scalar", "categorical", "quantile", "implicit"),
+    "replay.sampler": ("uniform", "prioritized"),
+    "optimizer.name": ("adam", "adamw", "radam", "rmsprop"),
+}
+_ARGUMENTS_OF_YOUR_OWN = {
+    "network.head_kwargs": "network.head",
+    "replay.sampler_kwargs": "replay.sampler",
+}
 _COUNTS = (
     *("steps", "num_envs", "batch_size", "n_step", "network.quantiles", "replay.capacity"),
     *("target_sync.period_updates", "checkpoint_every", "log_every_steps", "threads"),
@@ -234,7 +270,13 @@ _COUNTS = (
     "eval.max_episode_steps",
 )
 _POSITIVE = (
-    *("steps_per_update", "lr.start", "optimizer.eps", "optimizer.max_grad_norm"),
+    *(
+        "steps_per_update",
+        "lr.start",
+        "optimizer.eps",
+        "optimizer.max_grad_norm",
+        "optimizer.lr_factor",
+    ),
     *("munchausen.temperature", "checkpoint_every_seconds"),
 )
 _NOT_NEGATIVE = ("seed", "learning_starts", "cql_weight", "num_workers")

@@ -1,4 +1,4 @@
-"""`python -m dqn.evaluate run=RUN`: a saved run's score on fresh episodes, and a film of it.
+"""`python -m dqn.evaluate run=RUN`: a saved run's score on fresh episodes, and a video of it.
 
 Libraries are imported where they are used, so that --help and a typo need not wait for them.
 """
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
@@ -19,9 +19,6 @@ from dqn.common import cli, names, runs, terminal
 from dqn.common.errors import UserError, require, require_choice, require_range
 from dqn.config import Config, EvalConfig
 from dqn.envs.config import EnvConfig
-
-if TYPE_CHECKING:
-    from dqn.envs.spaces import Interface
 
 FORMAT = 1  # of evaluation.json
 
@@ -39,6 +36,7 @@ class EvaluateConfig:
     video_steps: int = 1000  # A longer episode is cut here.
     out: str | None = None  # by default beside each policy
     torso: str | None = None  # your own, as module:name
+    head: str | None = None
     env: EnvConfig = field(default_factory=lambda: EnvConfig(id=""))  # changes to the run's own
     factory: str | None = None  # module:function, for an environment that has no id
     max_episode_steps: int | None = None  # by default the run's own
@@ -76,35 +74,39 @@ def _evaluations(
     config: EvaluateConfig, say: Callable[[str], None] = lambda line: None
 ) -> Iterator[tuple[list[Path], Evaluation]]:
     """Each seed's evaluation, with the files written for it."""
-    from dqn import video
     from dqn.envs.make import env_factory
     from dqn.envs.old_gym import require_new_reset
     from dqn.envs.spaces import Interface
-    from dqn.evaluation import Evaluator, episode_cap
-    from dqn.policy import beside, load, policy_files
     from dqn.report import intervals
-    from dqn.streams import Streams
+    from dqn.run import video
+    from dqn.run.policy import beside, load, policy_files
+    from dqn.run.scoring import Evaluator, episode_cap
+    from dqn.tensors.rng import Rng
 
     for file in policy_files(config.run):
-        policy = load(file, config.torso)
+        policy = load(file, config.torso, config.head)
         seed, env_config, trained = _as_trained(file, config)
         make = env_factory(env_config)
         with make() as env:
             require_new_reset(env)
-            _require_fit(policy.interface, Interface.of(env), env_config.id)
+            mismatch = policy.interface.mismatch(Interface.of(env))
+            require(not mismatch, f"the policy does not fit {env_config.id}: {mismatch}")
             cap = episode_cap(env, config.max_episode_steps or trained.max_episode_steps)
         # Occasion 0 holds the episodes behind result.json.
-        random, again = (Streams([seed], "final_evaluation", 1 + config.seed) for _ in range(2))
+        rng, again = (Rng([seed], "final_evaluation", 1 + config.seed) for _ in range(2))
 
-        written = [beside(file, "evaluation.json", config.out)]
+        kind = file.stem.removeprefix("policy") if file.stem.startswith("policy.") else ""  # .best
+        written = [beside(file, f"evaluation{kind}.json", config.out)]
         if config.video:  # first, as it may be refused
-            written.append(beside(file, f"video.{config.video_format}", config.out))
+            written.append(beside(file, f"video{kind}.{config.video_format}", config.out))
             steps = min(config.video_steps, cap or config.video_steps)
             video.save(written[-1], env_config, policy, again.new_seeds()[0], steps)
 
-        evaluator = Evaluator(make, [seed], 1.0, cap, trained.num_envs, config.num_workers)
         epsilon = trained.epsilon if config.epsilon is None else config.epsilon
-        scores = evaluator(policy.q, config.episodes, random, epsilon, say=say)
+        evaluator = Evaluator(
+            make, [seed], 1.0, cap, trained.num_envs, config.num_workers, epsilon, say=say
+        )
+        scores = evaluator(policy.q, config.episodes, rng)
         returns = scores.returns[0]
         _, low, high = intervals.bootstrap(intervals.mean, [returns])
         evaluation = {
@@ -121,6 +123,7 @@ def _evaluations(
             "length_mean": float(scores.lengths.mean()),
             "episodes_capped": int(scores.capped.sum()),
             "max_episode_steps": cap,
+            **{f"{key}_mean": float(values.mean()) for key, values in scores.info.items()},
             "returns": returns.tolist(),
         }
         with runs.atomic_write(written[0]) as stream:
@@ -131,7 +134,8 @@ def _evaluations(
 def _trained_steps(file: Path) -> int | None:
     """Which policy of a run this is, as the run may be extended later."""
     try:
-        return json.loads(file.with_name("result.json").read_bytes())["steps"]
+        result = json.loads(file.with_name("result.json").read_bytes())
+        return result["best_step" if file.stem.endswith(".best") else "steps"]
     except (OSError, ValueError, KeyError):
         return None
 
@@ -164,23 +168,6 @@ def _as_trained(file: Path, config: EvaluateConfig) -> tuple[int, EnvConfig, Eva
         f"function or a class, or env={env.id} if it is a Gymnasium id",
     )
     return int(seed[1]) if seed else 0, env, trained.eval
-
-
-def _require_fit(learned: "Interface", found: "Interface", env: str) -> None:
-    def observations(interface: "Interface") -> str:
-        def values(leaf: Any) -> str:
-            return f" from {leaf.low} to {leaf.high}" if leaf.kind == "discrete" else ""
-
-        return ", ".join(
-            f"{leaf.name} of shape {leaf.shape}{values(leaf)}" for leaf in interface.leaves
-        )
-
-    require(
-        observations(learned) == observations(found),
-        f"the policy takes {observations(learned)}, and {env} gives {observations(found)}",
-    )
-    require(learned.actions == found.actions, f"{env} has other actions than the policy")
-    require(learned.mask_source == found.mask_source, f"{env} has other masks than the policy")
 
 
 def job(composed: DictConfig) -> None:

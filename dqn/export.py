@@ -20,7 +20,7 @@ from dqn.common.extras import require_extra
 
 if TYPE_CHECKING:
     from dqn.envs.spaces import Interface, Observations
-    from dqn.policy import Policy, Torso
+    from dqn.run.policy import Part, Policy
 
 FORMAT = 1  # of the inputs, outputs and metadata
 OPSET = 18
@@ -32,22 +32,26 @@ class ExportConfig:
     run: str = ""  # a run's folder, a seed's folder, or a policy file
     out: str | None = None  # by default beside each policy
     torso: str | None = None  # your own, as module:name
+    head: str | None = None
 
 
 ConfigStore.instance().store("export_schema", ExportConfig)
 
 
 def export(
-    run: str | os.PathLike, out: str | os.PathLike | None = None, torso: "Torso | None" = None
+    run: str | os.PathLike,
+    out: str | os.PathLike | None = None,
+    torso: "Part | None" = None,
+    head: "Part | None" = None,
 ) -> dict[Path, float]:
     """Write policy.onnx beside each policy. Returns each file with its relative error."""
     require_extra("onnx", "export")
     from dqn.common.runs import atomic_write
-    from dqn.policy import beside, load, policy_files
+    from dqn.run.policy import beside, load, policy_files
 
     errors = {}
     for file in policy_files(run):
-        policy = load(file, torso)
+        policy = load(file, torso, head)
         model = _to_onnx(policy)
         error = _relative_error(model, policy)
         require(
@@ -71,7 +75,7 @@ def _to_onnx(policy: "Policy") -> bytes:
     import torch
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    from dqn.policy import PolicyModule
+    from dqn.run.policy import PolicyModule
 
     example = tuple(map(torch.from_numpy, _examples(policy, 2)))
     batch = torch.export.Dim("batch")
@@ -122,8 +126,9 @@ def _examples(policy: "Policy", rows: int) -> "Observations":
         policy.interface.leaves, policy.q.encoder.parts, arrays, strict=False
     ):
         flat = array.reshape(rows, -1)
-        if (standardizer := getattr(part, "standardizer", None)) is not None:
-            mean, variance = standardizer.moments[0].numpy()
+        if (standardizer := getattr(part, "standardizer", None)) is not None and standardizer.count:
+            moments = standardizer.moments[0].numpy()
+            mean, variance, _ = moments.mean(1) if leaf.kind == "image" else moments
             flat[:] = random.normal(mean, np.sqrt(variance), flat.shape)
         else:
             flat[:] = random.uniform(leaf.low or 0, leaf.high or 1, flat.shape).round()
@@ -133,7 +138,7 @@ def _examples(policy: "Policy", rows: int) -> "Observations":
 def job(composed: DictConfig) -> None:
     config = cli.typed(composed, ExportConfig)
     require(config.run, "name the run to export, as run=FOLDER")
-    for path, error in export(config.run, config.out, config.torso).items():
+    for path, error in export(config.run, config.out, config.torso, config.head).items():
         print(f"{terminal.shown(path)}: ONNX Runtime agrees with dqn.load to {error:.0e}")
 
 

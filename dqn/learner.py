@@ -1,108 +1,124 @@
-"""The gradient step, for every agent. Its shapes are static, and it never waits for the host."""
+"""The gradient step, for every agent."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.capture.recording import unless_recording
-from dqn.common import names
-from dqn.config import Config
-from dqn.losses import LOSSES, conservative_penalty, masked, pick
-from dqn.networks.encoder import Inputs
-from dqn.networks.flat import FlatWeights
-from dqn.networks.kernels import has_bfloat16
-from dqn.networks.q_function import QFunction
-from dqn.networks.q_network import QNetwork
-from dqn.optimizer import Optimizer
-from dqn.replay.buffer import Batch
+from dqn.batch import Batch
+from dqn.losses import Metrics, TemporalDifference
+from dqn.networks.adapting import Scaling
+from dqn.networks.networks import Networks
+from dqn.networks.update_parts import LossTerm, Transform
+from dqn.optimizers import Adam, Optimizer
+from dqn.replay.samplers import Sampler
 from dqn.state import Stateful
-from dqn.streams import Streams
-from dqn.target_sync import TargetNetwork
-from dqn.targets import Estimates, make_target_rule
+from dqn.target_sync import Periodic
+from dqn.targets import pick
+from dqn.tensors.flat import FlatWeights, backward
+from dqn.tensors.operators import mixed_precision
+from dqn.tensors.rng import Rng, TensorRng
+from dqn.tensors.transfer import OnDevice, Runner
 
-
-class Update(NamedTuple):
-    """What an update saw, in the network's units."""
-
-    loss: Tensor  # [seeds, batch]
-    chosen: Tensor  # the outputs for the actions taken
-    target: Tensor
-    gradient_norm: Tensor
+MakeOptimizer = Callable[[FlatWeights], Optimizer]
 
 
 class Learner(Stateful):
-    STATE = ("q", "target", "optimizer", "noise", "updates")
+    STATE = ("networks", "sampler", "optimizer", "extra_optimizers", "terms", "transforms")
+    STATE += ("scaling", "noise", "updates", "_learn")
 
-    def __init__(self, q: QFunction, config: Config) -> None:
-        self.q, self.online, self.head = q, q.network, q.network.head
-        weights = FlatWeights(self.online, config.num_seeds)
-        self.target = TargetNetwork(self.online, weights, config.target_sync)
-        self.optimizer = Optimizer(weights, config.optimizer)
-        self.target_rule = make_target_rule(config)
-        self.penalty = names.resolve(
-            "loss", config.loss, {"auto": self.head.default_loss, **LOSSES}
-        )
-        self.cql_weight = config.cql_weight
-        self.bfloat16 = config.mixed_precision and has_bfloat16(weights.values.device)
-        self.noise = Streams(config.seeds, "noise")
-        self.updates = 0
-
-    def before_update(self) -> None:
-        self.online.set_noise(self.noise)
-        self.target.network.set_noise(self.noise)
-
-    def update(self, batch: Batch, rates: Tensor) -> Update:
-        """Tensor operations only: this is captured, so its Python seldom runs (`dqn.capture`)."""
-        with torch.no_grad():
-            state = self.q.encoder.forward(batch.observation, self.bfloat16)
-            target = self._bellman_target(batch, state)
-
-        outputs = self.online.forward_for_learning(state)
-        chosen = pick(outputs, batch.action)
-        loss = total = self.head.loss(chosen, target, self.penalty)
-        if self.cql_weight:
-            q = masked(self.head.q_values(outputs), state.mask)
-            total = total + self.cql_weight * conservative_penalty(q, batch.action)
-        if batch.weight is not None:
-            total = total * batch.weight
-        # Summing over seeds gives each its own gradient, since they share no weights.
-        gradient_norm = self.optimizer.step(total.sum() / total.shape[1], rates)
-        return Update(loss.detach(), chosen.detach(), target, gradient_norm)
-
-    def after_update(self) -> None:
-        self._updates += 1
-        self.target.after_update(self._updates)
-
-    def td_error(self, update: Update) -> Tensor:
-        return self.head.q_values(update.target) - self.head.q_values(update.chosen)
-
-    def _bellman_target(self, batch: Batch, state: Inputs) -> Tensor:
-        def q_values(network: QNetwork, inputs: Inputs) -> Tensor:
-            return masked(network.q_values(inputs), inputs.mask)
-
-        next_state = self.q.encoder.forward(batch.next_observation, self.bfloat16)
-        next_outputs = self.target.network.forward(next_state)
-        estimates = Estimates(
-            target_next=masked(self.head.q_values(next_outputs), next_state.mask),
-            online_next=lambda: q_values(self.online, next_state),
-            target_now=lambda: q_values(self.target.network, state),
-        )
-        reward = batch.reward / self.q.unit.size
-        backup = self.target_rule(estimates, batch.action, reward, batch.discount)
-        return self.head.target(next_outputs, backup.follow, backup.reward, batch.discount)
-
-    # An edit that makes `update` count or remember in Python must run uncaptured, not go stale.
+    def __init__(
+        self,
+        networks: Networks,
+        sampler: Sampler,
+        *,
+        terms: Mapping[str, Any] | None = None,
+        term_weights: Mapping[str, float] | None = None,
+        transforms: Sequence[Any] = (),
+        optimizer: MakeOptimizer = Adam,
+        extra_optimizers: Mapping[str, MakeOptimizer] | None = None,
+        target_sync: Callable[[Networks, int], None] | None = None,
+        scale_rewards: bool = True,
+        bfloat16: bool = False,
+        runner: Runner = OnDevice,
+    ) -> None:
+        """An extra network that has no optimiser of its own gets one made by `optimizer`."""
+        self.networks, self.sampler, self.bfloat16 = networks, sampler, bfloat16
+        self.terms = {
+            name: LossTerm(name, term, networks, (term_weights or {}).get(name, 1.0))
+            for name, term in (terms or {"td": TemporalDifference()}).items()
+        }
+        self.transforms = [Transform(str(at), x, networks) for at, x in enumerate(transforms)]
+        self.optimizer = optimizer(networks.weights)
+        self.extra_optimizers = {
+            name: (extra_optimizers or {}).get(name, optimizer)(weights)
+            for name, weights in networks.extra_weights().items()
+        }
+        self.scaling = Scaling(networks, sampler, scale_rewards)
+        self.target_sync = target_sync or Periodic()
+        self.updates, self.noise = 0, Rng(networks.seeds, "noise")
+        self._keys = Rng(networks.seeds, "update").tensor_keys(networks.q.device)
+        self._learn = runner(lambda *tensors: self.learn(*tensors), networks.q.device, "the update")
 
     @property
-    def updates(self) -> int:
-        unless_recording("the update reads Learner.updates")
-        return self._updates
+    def optimizers(self) -> list[Optimizer]:
+        return [self.optimizer, *self.extra_optimizers.values()]
 
-    @updates.setter
-    def updates(self, count: int) -> None:
-        self._updates = count
+    def update(self, lr: Sequence[float], progress: float = 0.0) -> Metrics:
+        """`lr` holds one rate, or one for each seed. `progress` runs from 0 to 1 over the run."""
+        self.before_update()
+        rates, clock = np.array(lr, np.float32), np.array([self.updates, progress], np.float64)
+        metrics = self._learn(rates, clock, *self.sampler.draw(progress))
+        for optimizer in self.optimizers:
+            optimizer.after_step(rates)
+        self.sampler.after_update(metrics)
+        self.updates += 1
+        self.target_sync(self.networks, self.updates)
+        return metrics
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        unless_recording(f"the update sets Learner.{name}")
-        super().__setattr__(name, value)
+    def before_update(self) -> None:
+        self.scaling.before_update(self.updates)
+        self.networks.prepare_update(self.noise, self.updates)
+
+    def learn(self, lr: Tensor, clock: Tensor, *drawn: Tensor) -> Metrics:
+        updates, progress = clock.float().unbind()
+        rng = TensorRng(self._keys, clock[0])
+        batch = self.sampler.batch(*drawn)._replace(rng=rng, updates=updates, progress=progress)
+        metrics = self.gradient_step(batch, lr)
+        self.sampler.reprioritize(batch.index, metrics["priority"])
+        return metrics
+
+    def gradient_step(self, batch: Batch, lr: Tensor) -> Metrics:
+        """From a batch as the replay gives it. Every tensor has the seeds as its first axis."""
+        with torch.no_grad():
+            for transform in self.transforms:
+                batch = transform(batch)
+        with mixed_precision(lr.device, self.bfloat16):
+            loss, metrics = self.loss(self.networks.nets.scaled(batch))
+        # Summing over seeds gives each its own gradient, since they share no weights.
+        backward(loss.sum() / loss.shape[1], [each.weights for each in self.optimizers])
+        for optimizer in self.extra_optimizers.values():
+            optimizer.step(lr)
+        return {**metrics, "grad_norm": self.optimizer.step(lr)}
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
+        """[seeds, batch]: the sum of the terms, with importance weights."""
+        batch = batch._replace(estimate=self.networks.estimate_for_learning(batch.observation))
+        losses, metrics = {}, {}
+        for name, term in self.terms.items():
+            losses[f"loss_{name}"], own_metrics = term(batch)
+            metrics.update(own_metrics)
+        first, *others = losses.values()
+        loss = sum(others, first)
+        q_taken = pick(batch.estimate.q, batch.action) * self.networks.q.reward_scale
+        metrics = {
+            "priority": loss.abs(),
+            "q_mean": q_taken,
+            **metrics,
+            **(losses if others else {}),
+            "loss": loss,
+        }
+        metrics = {name: value.detach() for name, value in metrics.items()}
+        return (loss if batch.weight is None else loss * batch.weight), metrics

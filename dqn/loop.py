@@ -1,25 +1,24 @@
 """The training loop: the only one, for every agent, device and number of seeds."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from dqn.agent import Agent
-from dqn.envs.batch import Envs
-from dqn.run.checkpoints import Checkpoints
-from dqn.run.monitor import Monitor
+from dqn.callbacks import Training
+from dqn.replay.sources import Source
 
 
-def train(agent: Agent, envs: Envs | None, monitor: Monitor, checkpoints: Checkpoints) -> None:
-    """Without `envs` the replay is a fixed dataset, and the steps only pace the updates."""
-    while agent.steps < agent.config.steps and monitor.any_seed_alive:
-        checkpoints.interruptible(monitor.evaluate_if_due)
-
-        if envs is not None:
-            actions = agent.act(envs.observation)
-            step = envs.step(actions)
-            agent.remember(actions, step)
-            monitor.episodes.record(step)
-        agent.steps += agent.config.num_envs
+def train(agent: Agent, source: Source, callbacks: Sequence[Any] | Training = ()) -> None:
+    run = callbacks if isinstance(callbacks, Training) else Training(agent, source, callbacks)
+    run.notify("on_start")
+    while agent.steps < agent.total_steps and not run.stopped:
+        step = source.collect(agent.act)  # A dataset collects nothing.
+        agent.count(step)
+        run.stepped(step)
 
         for _ in range(agent.updates_due()):
-            agent.learn()
+            metrics = agent.update()
+            run.notify("on_update", metrics)
 
-        monitor.log_if_due()
-        checkpoints.save_if_due()
+        run.notify("after_updates")
+    run.notify("on_end")

@@ -1,8 +1,71 @@
-"""One equation a function. Shapes leave out the leading [seeds, batch]."""
+"""The loss is a sum of terms, each from (nets, batch) to a loss and a dict of metrics.
+
+The terms come first, and then their equations, one a function. Shapes leave out the leading
+[seeds, batch]. A term of your own is called for one seed at a time. These have `seed_axis`, so all
+seeds come at once, but they work either way.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from dqn.batch import Batch, Nets
+from dqn.targets import Estimates, TargetRule, double_rule, pick
+from dqn.tensors.snapshots import restore, snapshot
+
+ErrorLoss = Callable[[Tensor], Tensor]  # from target minus prediction to a loss for each element
+Metrics = dict[str, Tensor]
+
+
+@dataclass
+class TemporalDifference:
+    """How far Q(s, a) is from the Bellman target."""
+
+    target_rule: TargetRule = double_rule
+    error_loss: ErrorLoss | None = None  # by default the head's own
+    seed_axis = True
+
+    def __call__(self, nets: Nets, batch: Batch) -> tuple[Tensor, Metrics]:
+        head = nets.head
+        with torch.no_grad():
+            following = nets.target(batch.next_observation)
+            estimates = Estimates(
+                target_next=masked(following.q, batch.next_mask),
+                online_next=lambda: masked(nets.online(batch.next_observation).q, batch.next_mask),
+                target_now=lambda: masked(nets.target(batch.observation).q, batch.mask),
+            )
+            reward, follow = self.target_rule(estimates, batch.action, batch.reward, batch.discount)
+            target = head.target(follow(head.bootstrap(following.outputs)), reward, batch.discount)
+            q_taken = pick(batch.estimate.q, batch.action)
+            td_error = torch.addcmul(reward, batch.discount, follow(following.q)) - q_taken
+
+        outputs = pick(batch.estimate.outputs, batch.action)
+        loss = head.loss(outputs, target, self.error_loss or head.default_error_loss, batch.rng)
+        return loss, {
+            "td_error": td_error.abs() * nets.reward_scale,
+            "priority": head.priority(loss.detach(), td_error),
+        }
+
+    def state_dict(self) -> list[Any]:
+        """A user's rule or loss may be an object that counts."""
+        return [snapshot(part) for part in (self.target_rule, self.error_loss)]
+
+    def load_state_dict(self, states: list[Any]) -> None:
+        for part, state in zip((self.target_rule, self.error_loss), states, strict=True):
+            restore(part, state)
+
+
+class Conservative:
+    """Keeps the policy near the actions that fixed data shows (Kumar et al. 2020)."""
+
+    seed_axis = True
+
+    def __call__(self, nets: Nets, batch: Batch) -> tuple[Tensor, Metrics]:
+        return conservative_penalty(masked(batch.estimate.q, batch.mask), batch.action), {}
 
 
 def squared(error: Tensor) -> Tensor:
@@ -31,8 +94,9 @@ def project(values: Tensor, probabilities: Tensor, low: Tensor, high: Tensor) ->
     return projected.scatter_add(-1, index + 1, upper_mass)
 
 
-def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    return -(target * logits.log_softmax(-1)).sum(-1)
+def kl_divergence(logits: Tensor, target: Tensor) -> Tensor:
+    """KL(target || softmax(logits)). The cross-entropy's gradient, but 0 at a perfect fit."""
+    return (target * (target.clamp(min=1e-30).log() - logits.log_softmax(-1))).sum(-1)
 
 
 def quantile_weights(error: Tensor, fractions: Tensor) -> Tensor:
@@ -43,13 +107,6 @@ def quantile_weights(error: Tensor, fractions: Tensor) -> Tensor:
 def conservative_penalty(q: Tensor, action: Tensor) -> Tensor:
     """Pushes down the actions that the data does not take (Kumar et al. 2020, equation 4)."""
     return q.logsumexp(-1) - pick(q, action)
-
-
-def pick(values: Tensor, action: Tensor) -> Tensor:
-    """values[action], from [actions] or [actions, atoms]."""
-    if values.dim() == 3:
-        return values.gather(2, action.unsqueeze(2)).squeeze(2)
-    return values.gather(2, action[..., None, None].expand(-1, -1, 1, values.shape[3])).squeeze(2)
 
 
 def masked(q: Tensor, mask: Tensor | None) -> Tensor:

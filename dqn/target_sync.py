@@ -1,37 +1,34 @@
 """Target sync: a slowly moving copy of the network keeps the regression's targets still."""
 
-import copy
+from dataclasses import dataclass
 
-from dqn.config import TargetSyncConfig
-from dqn.networks.flat import FlatWeights
-from dqn.networks.heads import Categorical
-from dqn.networks.q_network import QNetwork
-from dqn.state import Stateful
+from dqn.networks.networks import Networks
 
 
-class TargetNetwork(Stateful):
-    STATE = ("network",)
+@dataclass
+class Periodic:
+    """A copy. The period counts updates, so it cannot drift with `num_envs`."""
 
-    def __init__(self, online: QNetwork, weights: FlatWeights, config: TargetSyncConfig) -> None:
-        self.config, self._online, self._online_weights = config, online, weights
-        self.network = online  # the ablation: targets move with every update
-        if config.enabled:
-            # A categorical head is only its support, on which both networks must agree.
-            shared = {id(online.head): online.head} if isinstance(online.head, Categorical) else {}
-            self.network = copy.deepcopy(online, shared)
-            self._weights = FlatWeights(self.network, len(weights.values))
+    period_updates: int = 25
 
-    def after_update(self, updates: int) -> None:
-        """The period counts updates, so it cannot drift with `num_envs` or `steps_per_update`."""
-        if not self.config.enabled:
-            return
-        if self.config.mode == "polyak":
-            self._weights.values.lerp_(self._online_weights.values, self.config.tau)
-        elif updates % self.config.period_updates == 0:
-            self._weights.values.copy_(self._online_weights.values)
-        else:
-            return
-        # Batch norm's statistics belong to the weights, but are not among them.
-        buffers = zip(self.network.torsos.buffers(), self._online.torsos.buffers(), strict=True)
-        for target, online in buffers:
-            target.copy_(online)
+    def __call__(self, networks: Networks, updates: int) -> None:
+        if updates % self.period_updates == 0:
+            networks.target_weights.values.copy_(networks.weights.values)
+            _copy_the_rest(networks)
+
+
+@dataclass
+class Polyak:
+    """A step of `tau` towards the online weights after each update."""
+
+    tau: float = 0.02
+
+    def __call__(self, networks: Networks, updates: int) -> None:
+        networks.target_weights.values.lerp_(networks.weights.values, self.tau)
+        _copy_the_rest(networks)
+
+
+def _copy_the_rest(networks: Networks) -> None:
+    """Batch norm's statistics, for one, belong to the weights but are not among them."""
+    for target, online in networks.untrained_pairs:
+        target.copy_(online)

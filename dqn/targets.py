@@ -6,10 +6,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from dqn.common import names
-from dqn.config import Config
-from dqn.losses import pick
-
 
 class Estimates(NamedTuple):
     """Masked Q-values, [seeds, batch, actions]. The calls cost a forward pass each."""
@@ -27,6 +23,14 @@ class Backup(NamedTuple):
 
 
 TargetRule = Callable[[Estimates, Tensor, Tensor, Tensor], Backup]
+
+
+def pick(values: Tensor, action: Tensor) -> Tensor:
+    """values[action], from [actions] or [actions, atoms]."""
+    if values.dim() == action.dim() + 1:
+        return values.gather(-1, action[..., None]).squeeze(-1)
+    index = action[..., None, None].expand(*action.shape, 1, values.shape[-1])
+    return values.gather(-2, index).squeeze(-2)
 
 
 def max_rule(q: Estimates, action: Tensor, reward: Tensor, discount: Tensor) -> Backup:
@@ -60,13 +64,14 @@ def munchausen_rule(
     entropy = -(next_policy * next_log_policy).sum(-1)
 
     def expectation(values: Tensor) -> Tensor:
-        weights = next_policy if values.dim() == 3 else next_policy.unsqueeze(-1)
-        return (weights * values).sum(2)
+        weights = next_policy if values.dim() == next_policy.dim() else next_policy.unsqueeze(-1)
+        return (weights * values).sum(action.dim())
 
     return Backup(reward + bonus + discount * temperature * entropy, expectation)
 
 
-def make_target_rule(config: Config) -> TargetRule:
-    munchausen = partial(munchausen_rule, **vars(config.munchausen))
-    rules = {"max": max_rule, "double": double_rule, "munchausen": munchausen}
-    return names.resolve("target_rule", config.target_rule, rules)
+TARGET_RULES: dict[str, Callable[..., Backup]] = {
+    "max": max_rule,
+    "double": double_rule,
+    "munchausen": munchausen_rule,
+}

@@ -30,6 +30,10 @@ def job(composed: DictConfig) -> float:
         config = resumed_config(folder, _given())
     else:
         config.validate()
+        if config.init_from and config.agent == "default":
+            from dqn.run.warm_start import network_of
+
+            config.network = network_of(config.init_from, config.network, _given())
         folder = cli.output_folder()
         earlier = sweeps.earlier_attempt(folder, "dqn", asdict(config))
         if earlier == "finished":

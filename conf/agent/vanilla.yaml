@@ -1,6 +1,6 @@
 # @package _global_
-# Mnih et al. 2015, "Human-level control through deep reinforcement learning".
-# Observations and rewards are still scaled to a handy size, as the paper scales its own.
+# The algorithm of Mnih et al. 2015, with this project's loss, optimiser, network and scaling, so that
+# it suits any task. agent=nature is that paper's own recipe.
 defaults:
   - override /budget: ${env}
 

@@ -21,6 +21,7 @@ normalize:
 optimizer:
   name: rmsprop
   eps: 0.01
+  kwargs: {eps_inside_root: false}  # The paper trains with PyTorch's RMSprop.
   max_grad_norm: null
 replay:
   capacity: 100_000

@@ -1,58 +1,78 @@
-"""Runs a function of tensors once, and from then on repeats its operators without its Python.
+"""Repeats a function's operators without its Python, for as long as that gives the same result.
 
-On a small network nearly all of PyTorch's time goes on Python, autograd and allocation. A GPU
-avoids that with a CUDA graph, and the CPU here with a tape. Nothing else in `dqn` depends on how.
+On a small network nearly all of PyTorch's time goes on Python, autograd and allocation. So
+TorchDynamo turns the function into a graph (`tracing`), and the graph runs as a `tape` of kernels
+on the CPU or as a `cuda` graph. Before each call, Dynamo's guards check that nothing which the
+Python read has changed. Nothing else in `dqn` depends on how this works.
 """
 
 import warnings
 from collections.abc import Callable
-from functools import partial
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from dqn.capture.cuda import CudaGraph
-from dqn.capture.recording import NotRepeatable, TooLarge
-from dqn.capture.tape import Tape
-from dqn.common.errors import require
-from dqn.transfer import to_device
+from dqn.capture.causes import Changed, NotRepeatable, TooLarge
+from dqn.tensors.transfer import OnDevice
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from dqn.capture.tracing import Traced
+
+# Tracing again costs about as much as a thousand plain calls.
+FREE_CHANGES, CALLS_FOR_A_CHANGE = 2, 1000
 
 
-class Captured(Generic[T]):
-    """`function`, called with arrays in place of tensors. Each result overwrites the last.
+class NotCaptured(UserWarning):
+    """The result is right, but slower than it could be."""
 
-    It may read and write other tensors, so long as none is replaced by a new one. `capture` is as
-    in the config: None captures on the CPU, if the function allows it.
+
+class Captured(OnDevice):
+    """The same as `OnDevice`, and faster. Each result overwrites the last.
+
+    `function` returns a tensor, a dict of tensors or None.
     """
 
+    STATE = ("calls", "changes", "given_up")  # So that a resumed run rounds as an unbroken one.
+
     def __init__(
-        self, function: Callable[..., T], device: torch.device, capture: bool | None
+        self, function: Callable[..., Any], device: torch.device, name: str = "a function"
     ) -> None:
-        self.function, self.device, self.capture = function, device, capture
-        self._for_shape: dict[tuple[int, ...], Callable[..., T]] = {}
+        super().__init__(function, device, name)
+        self.calls, self.changes = 0, 0
+        self.given_up: str | None = None  # why
+        self._traced: Traced | None = None
 
-    def __call__(self, *arrays: np.ndarray) -> T:
-        """The first array's shape must settle the others'."""
-        shape = arrays[0].shape
-        if shape not in self._for_shape:
-            self._for_shape[shape] = self._record(arrays)
-        return self._for_shape[shape](*arrays)
-
-    def _record(self, arrays: tuple[np.ndarray, ...]) -> Callable[..., T]:
-        if self.device.type == "cuda" and self.capture:
-            return CudaGraph(self.function, arrays, self.device)
-        if self.device.type == "cpu" and self.capture is not False:
+    def run(self, *arrays: np.ndarray) -> Any:
+        self.calls += 1
+        while not self.given_up:
             try:
-                return Tape(self.function, arrays)
-            except NotRepeatable as error:
-                require(not self.capture, f"capture=true, but {error}: use capture=false")
-                if not isinstance(error, TooLarge):
-                    warnings.warn(f"not captured, and so slower: {error}", stacklevel=1)
-        return partial(eagerly, self.function, self.device)
+                if self._traced is None:
+                    from dqn.capture.tracing import Traced  # It takes a second to import.
 
+                    self._traced = Traced(self.function, arrays, self.device)
+                return self._traced(arrays)
+            except Changed as change:
+                self._traced, self.changes = None, self.changes + 1
+                if self.changes > FREE_CHANGES + self.calls // CALLS_FOR_A_CHANGE:
+                    self._give_up(change)
+            except NotRepeatable as cause:
+                self._give_up(cause)
+        return super().run(*arrays)
 
-def eagerly(function: Callable[..., T], device: torch.device, *arrays: np.ndarray) -> T:
-    return function(*(to_device(array, device) for array in arrays))
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:  # The run may not have been captured until now.
+            super().load_state_dict(state)
+        if self.changes <= FREE_CHANGES:
+            self.given_up = None  # The code may have been mended since, and if not we soon know.
+        elif self.given_up:
+            self._warn()
+
+    def _give_up(self, cause: NotRepeatable) -> None:
+        self._traced, self.given_up = None, str(cause)
+        if not isinstance(cause, TooLarge):
+            self._warn()
+
+    def _warn(self) -> None:
+        message = f"{self.name} runs in plain PyTorch, which is right but slower: {self.given_up}"
+        warnings.warn_explicit(message, NotCaptured, "dqn", 0)  # with no line of our source

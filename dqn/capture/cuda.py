@@ -1,52 +1,49 @@
-"""A function's kernels as one CUDA graph, which a single call launches."""
+"""A graph's kernels as one CUDA graph, which a single call launches."""
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor, fx
 
-from dqn.transfer import to_device, writable
+from dqn.capture.checking import require_close
+from dqn.capture.recording import found, putting_back, record
 
 WARM_UP_CALLS = 3  # cuBLAS and cuDNN set themselves up in the first calls, which no graph can hold.
 
 
-class CudaGraph[T]:
-    def __init__(
-        self, function: Callable[..., T], arrays: Sequence[np.ndarray], device: torch.device
-    ) -> None:
-        self._function, self._device = function, device
-        self._inputs = [to_device(array, device) for array in arrays]
-        self._stream, self._graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
-        self._calls = 0
-
-    def __call__(self, *arrays: np.ndarray) -> T:
-        self._calls += 1
+class CudaGraph:
+    def __init__(self, graph: fx.GraphModule, inputs: Sequence[Tensor]) -> None:
+        """Every call that this makes is undone."""
+        self._device = inputs[0].device
+        state = record(graph, inputs).state
         with torch.cuda.device(self._device):
-            for tensor, array in zip(self._inputs, arrays, strict=True):
-                writable(tensor)[...] = array
-            if self._calls <= WARM_UP_CALLS:
-                return self._warm_up()
-            if self._calls == WARM_UP_CALLS + 1:
-                self._result = self._capture()
-            self._graph.replay()
-        return self._result
+            stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                for _ in range(WARM_UP_CALLS):
+                    with putting_back(state):
+                        expected = [x.clone() for x in found([graph(*inputs), state], Tensor)]
+            torch.cuda.current_stream().wait_stream(stream)
+            self.outputs = self._capture(graph, inputs, stream)
+        with putting_back(state):
+            for got, wanted in zip(found([self(), state], Tensor), expected, strict=True):
+                # The same kernels, but some add in an order that varies, which Adam magnifies.
+                require_close(got, wanted, "the CUDA graph", share=0.05)
 
-    def _capture(self) -> T:
+    def __call__(self) -> Sequence[Any]:
+        with torch.cuda.device(self._device):
+            self._graph.replay()
+        return self.outputs
+
+    def _capture(self, graph: fx.GraphModule, inputs: Sequence[Tensor], stream: Any) -> Any:
         """Nothing runs yet. To free an older graph or tensor in the middle would spoil this one."""
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            with torch.cuda.graph(self._graph, stream=self._stream):
-                return self._function(*self._inputs)
+            with torch.cuda.graph(self._graph, stream=stream):
+                return graph(*inputs)
         finally:
             if was_collecting:
                 gc.enable()
-
-    def _warm_up(self) -> T:
-        """A real call, on the stream that the capture will use."""
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            result = self._function(*self._inputs)
-        torch.cuda.current_stream().wait_stream(self._stream)
-        return result

@@ -1,38 +1,24 @@
-"""Notes each operator that a function runs, backward pass included, and the memory that it uses."""
+"""Notes each operator that a graph runs, backward pass included, and the memory that it uses."""
 
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tag, Tensor, UntypedStorage
+from torch import Tag, Tensor, UntypedStorage, fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
-T = TypeVar("T")
+from dqn.capture import causes
+from dqn.capture.causes import NotRepeatable, TooLarge
 
 # A recording holds all its results at once, and work this large gains nothing from one.
 MAX_BYTES = 1_000_000_000
-_is_recording = ContextVar("is_recording", default=False)
-
-
-class NotRepeatable(Exception):
-    pass
-
-
-class TooLarge(NotRepeatable):
-    pass
-
-
-def unless_recording(cause: str) -> None:
-    """Call this wherever Python does something that repeating the operators would leave out."""
-    if _is_recording.get():
-        raise NotRepeatable(cause)
 
 
 @dataclass(slots=True)
-class Place:
-    """Where a tensor lies. A view is only another place in the same storage, and costs nothing."""
+class Region:
+    """Where a tensor lies. A view is only another region of the same storage, and costs nothing."""
 
     storage: UntypedStorage
     dtype: torch.dtype
@@ -45,17 +31,17 @@ class Place:
         return cls(x.untyped_storage(), x.dtype, (x.storage_offset(), x.shape, x.stride()))
 
     def tensor(self, storage: UntypedStorage) -> Tensor:
-        return torch.empty(0, dtype=self.dtype).set_(storage, *self.layout)
+        return torch.empty(0, dtype=self.dtype, device=storage.device).set_(storage, *self.layout)
 
 
 class Operation(NamedTuple):
-    """A call of an ATen operator, with a `Place` for each tensor."""
+    """A call of an ATen operator, with a `Region` for each tensor."""
 
     operator: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
-    results: Sequence[Place | None]  # new tensors; none if it works in place
-    written: list[Place]  # arguments that it changes
+    results: Sequence[Region | None]  # new tensors; none if it works in place
+    written: list[Region]  # arguments that it changes
 
     def reads(self) -> set[UntypedStorage]:
         return storages([self.args, self.kwargs])
@@ -70,47 +56,83 @@ def name_of(operator: Any) -> str:
     return name if operator.namespace in ("aten", "mkldnn") else f"{operator.namespace}::{name}"
 
 
-def record(function: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[list[Operation], Any]:
-    """The operations, and the result. Every tensor that the function changed is put back."""
-    recorder, token = _Recorder(), _is_recording.set(True)
+class Recording(NamedTuple):
+    operations: list[Operation]
+    outputs: Sequence[Any]
+    state: list[Tensor]  # the tensors from before the call that it changes
+
+
+def record(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> Recording:
+    """Every tensor that the graph changed is put back."""
+    recorder, interpreter = _Recorder(), _Interpreter(graph)
+    interpreter.extra_traceback = False
     try:
-        with torch.random.fork_rng(devices=[]), recorder:
-            return recorder.operations, function(*inputs)
+        with recorder:
+            outputs = interpreter.run(*inputs)
     finally:
-        _is_recording.reset(token)
-        for place, before in reversed(recorder.undo):
-            place.tensor(place.storage).copy_(before)
+        for tensor, before in reversed(recorder.undo):
+            tensor.copy_(before)
+    outputs = [x.detach() if isinstance(x, Tensor) else x for x in outputs]
+    return Recording(recorder.operations, outputs, [tensor for tensor, _ in recorder.undo])
+
+
+@contextlib.contextmanager
+def putting_back(state: Sequence[Tensor]) -> Iterator[None]:
+    before = [tensor.clone() for tensor in state]
+    try:
+        yield
+    finally:
+        for tensor, values in zip(state, before, strict=True):
+            tensor.copy_(values)
+
+
+class _Interpreter(fx.Interpreter):
+    def run_node(self, node: fx.Node) -> Any:
+        try:
+            if getattr(node.target, "__name__", None) == "one_hot":
+                args, kwargs = self.fetch_args_kwargs_from_env(node)
+                return _one_hot(*args, **kwargs)
+            return super().run_node(node)
+        except NotRepeatable as cause:
+            cause.where = causes.innermost_in(node.stack_trace or "")
+            raise
+
+
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """PyTorch's own checks the range in Python, which `scatter_` does anyway."""
+    if num_classes < 0:
+        raise NotRepeatable("the shape of one_hot depends on values", "give it num_classes")
+    return tensor.new_zeros(*tensor.shape, num_classes).scatter_(-1, tensor[..., None], 1)
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.operations: list[Operation] = []
-        self.undo: list[tuple[Place, Tensor]] = []
+        self.undo: list[tuple[Tensor, Tensor]] = []
         self._made: set[UntypedStorage] = set()
         self._bytes = 0
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Skipping the compiler means importing it, which takes over a second.
-
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        _require_repeatable(operator)
+        _require_repeatable(operator, args)
+        if operator is torch.ops.aten.lift_fresh.default:
+            operator = torch.ops.aten.clone.default  # Each call must find a constant as written.
         if Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
-        places, named = convert([args, kwargs], Tensor, Place.of)
-        written = found(_changed_arguments(operator, places, named), Place)
-        for place in written:
-            if place.storage not in self._made:
-                self.undo.append((place, place.tensor(place.storage).clone()))
+        regions, named = convert([args, kwargs], Tensor, Region.of)
+        written = found(changed_arguments(operator, regions, named), Region)
+        for region in written:
+            if region.storage not in self._made:
+                tensor = region.tensor(region.storage)
+                self.undo.append((tensor, tensor.clone()))
 
         result = operator(*args, **kwargs)
         several = result if isinstance(result, tuple | list) else [result]
         if any(isinstance(x, list) for x in several):
             raise NotRepeatable(f"{operator.__name__} gives lists of tensors")
-        results = [] if written else convert(several, Tensor, Place.of)
-        operation = Operation(operator, places, named, results, written)
+        results = [] if written else convert(several, Tensor, Region.of)
+        operation = Operation(operator, regions, named, results, written)
         if written or operation.writes() - operation.reads():  # or else it is only a view
             self.operations.append(operation)
             self._made |= storages(results)
@@ -120,19 +142,20 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-def _require_repeatable(operator: Any) -> None:
-    name, tags = operator.__name__, operator.tags
+def _require_repeatable(operator: Any, args: Sequence[Any]) -> None:
+    name, tags = name_of(operator), operator.tags
     if Tag.nondeterministic_seeded in tags:
-        raise NotRepeatable(f"{name} draws random numbers")
-    if Tag.data_dependent_output in tags or Tag.dynamic_output_shape in tags:
-        raise NotRepeatable(f"{name} lets a tensor's values steer Python")
-    if name.startswith("lift_fresh"):
-        raise NotRepeatable("a tensor is made from Python's or NumPy's data")
+        raise NotRepeatable(f"{name} draws random numbers", causes.USE_RNG)
+    if Tag.data_dependent_output in tags:
+        raise NotRepeatable("a tensor's value is needed in Python", causes.USE_WHERE)
+    by_position = name == "index" and all(x is None or x.dtype == torch.int64 for x in args[1])
+    if Tag.dynamic_output_shape in tags and not by_position:
+        raise NotRepeatable(f"the shape of {name} depends on values", causes.USE_WHERE)
     if "batch_norm" in name:
-        raise NotRepeatable(f"{name} changes its statistics without saying so")
+        raise NotRepeatable("batch norm changes its statistics unseen", "use layer or group norm")
 
 
-def _changed_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+def changed_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     if not operator._schema.is_mutable:
         return []
     return [
@@ -154,10 +177,10 @@ def convert(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
 
 
 def storages(value: Any) -> set[UntypedStorage]:
-    return {place.storage for place in found(value, Place)}
+    return {region.storage for region in found(value, Region)}
 
 
-def found(value: Any, kind: type[T]) -> list[T]:
+def found[T](value: Any, kind: type[T]) -> list[T]:
     things: list[T] = []
     convert(value, kind, things.append)
     return things

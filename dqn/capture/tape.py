@@ -1,83 +1,39 @@
 """The CPU's counterpart of a CUDA graph: a list of kernel calls on memory that stays in place."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor, UntypedStorage, fx
 
-from dqn.capture.kernels import Call, bind, link
+from dqn.capture.binding import Bound, bind, link
+from dqn.capture.checking import check_kernels
 from dqn.capture.native.elementwise import FORMULAS
 from dqn.capture.recording import (
-    NotRepeatable,
     Operation,
-    Place,
+    Region,
     convert,
     found,
     name_of,
+    putting_back,
     record,
     storages,
 )
-from dqn.common.errors import require
-
-T = TypeVar("T")
-CHECK_FACTOR = 8  # The function is recorded again at calls 8, 64, 512, ...
 
 
-class Tape(Generic[T]):
-    def __init__(self, function: Callable[..., T], arrays: Sequence[np.ndarray]) -> None:
-        self._function = function
-        self._inputs = [torch.from_numpy(array.copy()) for array in arrays]
-        self._input_arrays = [tensor.numpy() for tensor in self._inputs]
-        self._calls, self._next_check = 0, CHECK_FACTOR
-        self._build()
+class Tape:
+    def __init__(self, graph: fx.GraphModule, inputs: Sequence[Tensor]) -> None:
+        operations, self.outputs, state = record(graph, inputs)
+        kept = storages(convert(self.outputs, Tensor, Region.of))
+        bound = list(_bound(_without_unused(_without_constants(operations), kept), kept))
+        self._calls = link(bound)
+        with putting_back(state):
+            check_kernels(bound)
 
-    def _build(self) -> None:
-        operations, self._result = record(self._function, self._inputs)
-        self._outline = _outline(operations)
-        kept = storages(convert(self._result, Tensor, Place.of))
-        self._kernels = _bound(_without_unused(_without_constants(operations), kept), kept)
-        made = storages([operation.results for operation in operations])
-        self._borrowed = list(set().union(*(operation.reads() for operation in operations)) - made)
-        self._addresses = list(map(UntypedStorage.data_ptr, self._borrowed))
-
-    def __call__(self, *arrays: np.ndarray) -> T:
-        for position, place in enumerate(self._input_arrays):
-            place[...] = arrays[position]
-        if self._addresses != list(map(UntypedStorage.data_ptr, self._borrowed)):
-            self._build()  # `share_memory_`, for one, moves a tensor from under the kernels.
-        self._calls += 1
-        if self._calls == self._next_check:
-            self._check()
-        for kernel in self._kernels:
-            kernel()
-        return self._result
-
-    def _check(self) -> None:
-        """An edit that reads a counter, say, would otherwise go on with its first value."""
-        self._next_check *= CHECK_FACTOR
-        try:
-            outline = _outline(record(self._function, self._inputs)[0])
-        except NotRepeatable:
-            outline = None
-        require(
-            outline == self._outline,
-            "the network or the update reads a Python value that has changed since they were "
-            "captured: keep it in a tensor that changes in place, or use capture=false",
-        )
-
-
-def _outline(operations: list[Operation]) -> list[Any]:
-    """What two recordings of the same computation share: all but the memory that they made."""
-    made = storages([operation.results for operation in operations])
-
-    def describe(place: Place) -> Any:
-        return place.layout if place.storage in made else (place.layout, place.storage)
-
-    arguments = convert([[x.args, x.kwargs] for x in operations], float, repr)  # NaN != NaN
-    return [[x.operator for x in operations], convert(arguments, Place, describe)]
+    def __call__(self) -> Sequence[Any]:
+        for call in self._calls:
+            call()
+        return self.outputs
 
 
 def _without_constants(operations: list[Operation]) -> list[Operation]:
@@ -108,17 +64,16 @@ def _without_unused(operations: list[Operation], kept: set[UntypedStorage]) -> l
     return used[::-1]
 
 
-def _bound(operations: list[Operation], kept: set[UntypedStorage]) -> list[Call]:
+def _bound(operations: list[Operation], kept: set[UntypedStorage]) -> Iterator[Bound]:
     """The kernel calls. A result takes over memory that is done with, and so still in the cache."""
     reads = [operation.reads() for operation in operations]
     last_read = {storage: index for index, each in enumerate(reads) for storage in each}
     home: dict[UntypedStorage, UntypedStorage] = {}
     free: dict[int, list[UntypedStorage]] = defaultdict(list)  # by size
 
-    def tensor(place: Place) -> Tensor:
-        return place.tensor(home.get(place.storage, place.storage))
+    def tensor(region: Region) -> Tensor:
+        return region.tensor(home.get(region.storage, region.storage))
 
-    kernels = []
     for index, operation in enumerate(operations):
         done = [x for x in reads[index] if x in home and last_read[x] == index]
         for storage in storages(operation.results) - kept:
@@ -129,10 +84,9 @@ def _bound(operations: list[Operation], kept: set[UntypedStorage]) -> list[Call]
                 spare = free[storage.nbytes()]
                 home[storage] = spare.pop() if spare else storage
         arguments = [operation.args, operation.kwargs, operation.results]
-        kernels += bind(operation.operator, *convert(arguments, Place, tensor))
+        yield from bind(operation.operator, *convert(arguments, Region, tensor))
         for storage in done:
             free[storage.nbytes()].append(home[storage])
-    return link(kernels)
 
 
 def _may_overwrite(operation: Operation, storage: UntypedStorage) -> bool:
@@ -142,6 +96,6 @@ def _may_overwrite(operation: Operation, storage: UntypedStorage) -> bool:
     [result] = operation.results
     return all(
         result and (x.dtype, x.layout) == (result.dtype, result.layout)
-        for x in found([operation.args, operation.kwargs], Place)
+        for x in found([operation.args, operation.kwargs], Region)
         if x.storage is storage
     )

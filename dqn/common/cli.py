@@ -21,12 +21,11 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from dqn.common import paths, sweeps
+from dqn.common import families, paths, sweeps
 from dqn.common.errors import UserError, did_you_mean
 from dqn.common.extras import missing_extra
-from dqn.common.runs import flatten, folder_name
+from dqn.common.runs import OPEN_ENDED, flatten, folder_name
 from dqn.common.terminal import Output, override, shown
-from dqn.envs import families
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds conf/ inside the package; a checkout has it at the top level.
@@ -89,7 +88,7 @@ def run_command(config_name: str, job: Callable[[DictConfig], Any]) -> None:
 
 def _for_hydra(word: str) -> str:
     key, _, value = word.partition("=")
-    if re.fullmatch(r"\w[\w.]*kwargs\..+", key):
+    if OPEN_ENDED.fullmatch(key):
         return f"++{word}"  # These keys are open-ended, so Hydra's + would only be a trap.
     if re.fullmatch(r"[1-9](\.\d+)?e\d", value) and float(value) % 1 == 0:
         return f"{key}={float(value):.0f}"  # steps=1e5

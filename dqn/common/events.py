@@ -1,4 +1,4 @@
-"""One seed's TensorBoard run: scalars, the config, HParams, the dashboard and a film."""
+"""One seed's TensorBoard run: scalars, the config, HParams, the dashboard and a video."""
 
 import contextlib
 import os
@@ -67,7 +67,7 @@ class EventLog:
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
         self._summary(Summary(value=points), step)
 
-    def film(self, step: int, tag: str, gif: bytes) -> None:
+    def video(self, step: int, tag: str, gif: bytes) -> None:
         """TensorBoard has no videos, but its Images tab plays a GIF."""
         image = Summary.Image(encoded_image_string=gif, colorspace=3)
         image.width, image.height = struct.unpack_from("<HH", gif, 6)

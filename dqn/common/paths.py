@@ -6,7 +6,7 @@ import re
 from dqn.common.terminal import quoted
 
 PATH_KEYS = (
-    *("resume", "dataset", "run", "runs", "out", "reference"),
+    *("resume", "dataset", "init_from", "run", "runs", "out", "reference"),
     *("hydra.run.dir", "hydra.sweep.dir"),
 )
 _ITEM = re.compile(r"""\s*(?:"(?:\\.|[^"])*"|'(?:\\.|[^'])*'|(?:\$\{[^}]*\}|[^,])+)""")

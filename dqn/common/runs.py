@@ -14,11 +14,14 @@ from typing import IO, Any
 
 import yaml
 
-from dqn import migrations
+from dqn.common import migrations
 from dqn.common.errors import UserError, require
+from dqn.common.names import may_replace
 
 CONFIG_FORMAT = 1
 RESULT_FORMAT = 1
+# The keys that users make up.
+OPEN_ENDED = re.compile(r"(\w[\w.]*kwargs|losses|extra_networks|replay\.fields|read_as)\..+")
 _LOCK = ".lock"
 _RECORDED_PACKAGES = {
     "dqn": "deep-q-lab",
@@ -156,10 +159,11 @@ def changed_settings(stored: Mapping[str, Any], now: Mapping[str, Any]) -> dict[
     before, after = flatten(stored), flatten(now)
 
     def is_new(key: str) -> bool:
-        return key not in before and "kwargs." not in key  # Under kwargs, the user adds keys.
+        return key not in before and not OPEN_ENDED.fullmatch(key)
 
     keys = [key for key in changed_keys(before, after) if not is_new(key)]
-    return {key: (before.get(key), after.get(key)) for key in keys}
+    changes = {key: (before.get(key), after.get(key)) for key in keys}
+    return {key: pair for key, pair in changes.items() if not may_replace(*pair)}
 
 
 def _provenance() -> dict[str, Any]:

@@ -19,15 +19,16 @@ from dqn.envs.restore import (
 from dqn.envs.spaces import MASK_KEY, Interface, Observations
 
 
-class Step(NamedTuple):
+class Outcome(NamedTuple):
     """One row for each environment. The arrays are valid until the next step."""
 
     observation: Observations  # where an episode has just ended, the first of the next one
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray  # never together with `terminated`
-    final_observation: Observations  # the episode's last, in the rows that were truncated
+    final_observation: Observations  # the episode's last, in the rows that ended
     ended: list[int]  # the rows that are terminated or truncated
+    info: list[Any]
 
 
 class Envs(Protocol):
@@ -35,7 +36,7 @@ class Envs(Protocol):
 
     observation: Observations
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step: ...
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome: ...
     def save(self) -> dict[str, Any]: ...
     def restore(self, saved: dict[str, Any]) -> list[bool]: ...
     def close(self) -> None: ...
@@ -70,7 +71,7 @@ class EnvBatch:
                 raise
         self._check(self.observation, range(len(self.envs)))
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
         """Take action number `actions[row]` in every environment, or only in the `active` ones."""
         count = len(self.envs)
         rewards = np.zeros(count)
@@ -78,13 +79,15 @@ class EnvBatch:
         env_actions = self.interface.actions.to_env(actions)
         choices = env_actions.tolist() if env_actions.ndim == 1 else env_actions
         ended = []
+        infos: list[Any] = [None] * count
         try:
             for row in range(count) if active is None else np.flatnonzero(active).tolist():
                 observation, reward, is_terminal, is_cut, info = self.envs[row].step(choices[row])
-                rewards[row] = _checked_reward(reward)
+                rewards[row], infos[row] = _checked_reward(reward), info
                 if is_terminal or is_cut:
                     (terminated if is_terminal else truncated)[row] = True
                     self._copy(self._final, row, observation, None if is_terminal else info)
+                    infos[row] = dict(info or {})  # The reset may reuse it.
                     self._begin_episode(row)
                     ended.append(row)
                 else:
@@ -96,7 +99,7 @@ class EnvBatch:
         self._check(self.observation, range(count))
         if ended:
             self._check([self._final[at].take(ended, 0) for at, _ in self._leaves], ended)
-        return Step(self.observation, rewards, terminated, truncated, self._final, ended)
+        return Outcome(self.observation, rewards, terminated, truncated, self._final, ended, infos)
 
     def save(self) -> dict[str, Any]:
         return {

@@ -7,7 +7,7 @@ import gymnasium as gym
 
 from dqn.common.errors import require
 from dqn.common.extras import require_extra
-from dqn.envs.families import family_of
+from dqn.common.families import family_of
 
 # Family -> the module that provides it, and our extra that installs the module.
 PROVIDERS = {

@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from dqn import migrations
 from dqn.common.errors import UserError
-from dqn.envs import plain_data
+from dqn.envs import migrations, plain_data
 from dqn.envs.attributes import Attributes, Look
 from dqn.envs.make import EnvFactory
 

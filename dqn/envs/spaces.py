@@ -18,32 +18,57 @@ MASK_KEY = "action_mask"
 
 # One array for each leaf, and a last one for the action mask if the environment has masks.
 Observations = list[np.ndarray]
+Path = tuple[str | int, ...]  # the Dict keys and Tuple positions that lead to a leaf
+
+
+def pick(observation: Any, path: Sequence[str | int]) -> Any:
+    for key in path:
+        observation = observation[key]
+    return observation
+
+
+def nest(paths: Sequence[Path], leaves: Sequence[Any]) -> Any:
+    """The leaves in their observation's structure: one by itself, or dicts and tuples of them."""
+    if not paths[0]:
+        return leaves[0]
+    nested = {}
+    for key in dict.fromkeys([path[0] for path in paths]):
+        inside = [at for at, path in enumerate(paths) if path[0] == key]
+        nested[key] = nest([paths[at][1:] for at in inside], [leaves[at] for at in inside])
+    return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
+
+
+def name_of(path: Sequence[str | int]) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
 @dataclass
 class Leaf:
     """One array inside an observation."""
 
-    path: Sequence[str | int]  # the Dict keys and Tuple positions that lead to it
+    path: Sequence[str | int]
     kind: str  # "vector", "binary", "discrete" or "image"
     shape: tuple[int, ...]
     dtype: str
-    # Discrete: each entry's least and greatest value. Image: one pair for all pixels, if bounded.
+    # Discrete: each entry's least and greatest value. Image: the declared range of all its pixels,
+    # which scales it only with normalize.observations=false.
     low: Sequence[float] = ()
     high: Sequence[float] = ()
     channels_last: bool = False
 
     @property
     def name(self) -> str:
-        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+        return name_of(self.path)
 
     def pick(self, observation: Any) -> Any:
         try:
-            for key in self.path:
-                observation = observation[key]
+            return pick(observation, self.path)
         except (KeyError, IndexError, TypeError):
             raise UserError(f"{self.name} is missing") from None
-        return observation
+
+    def describe_space(self) -> str:
+        values = f" from {self.low} to {self.high}" if self.kind == "discrete" else ""
+        return f"{self.name} of shape {tuple(self.shape)}{values}"
 
     def check_conversion(self, value: np.ndarray) -> None:
         """Refuse a value that storing it in the space's dtype would silently change."""
@@ -134,12 +159,15 @@ class Interface:
     actions: Actions
     mask_source: str | None  # "observation", "info" or "method"
     frame_stack: int  # above 1, each observation is the last one moved on by a frame
+    left_out: Sequence[Path] = ()  # parts of the observation that the agent does not see
 
     @classmethod
     def of(cls, env: gym.Env) -> Self:
         """Resets `env`, since only then does it show whether `info` carries a mask."""
         space, actions = env.observation_space, Actions.of(env.action_space)
-        leaves = [leaf for leaf in _leaves(space, ()) if leaf.path[:1] != (MASK_KEY,)]
+        parts = {path: x for path, x in _parts(space, ()) if path[:1] != (MASK_KEY,)}
+        texts = [path for path, part in parts.items() if _is_text(part)]
+        leaves = [_leaf(part, path) for path, part in parts.items() if path not in texts]
         require(leaves, f"there is nothing to observe in {space}")
         _, info = env.reset(seed=0)
         mask_source = None
@@ -149,12 +177,28 @@ class Interface:
             mask_source = "info"
         elif env.has_wrapper_attr("action_masks"):
             mask_source = "method"
-        return cls(leaves, actions, mask_source, _frame_stack(env))
+        return cls(leaves, actions, mask_source, _frame_stack(env), texts)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         leaves = [Leaf(**leaf) for leaf in data["leaves"]]
-        return cls(leaves, Actions(**data["actions"]), data["mask_source"], data["frame_stack"])
+        return cls(**{**data, "leaves": leaves, "actions": Actions(**data["actions"])})
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(tuple(leaf.path) for leaf in self.leaves)
+
+    def mismatch(self, found: Self) -> str | None:
+        """Words for how the spaces of `found` differ, whichever way each is read."""
+        ours, theirs = (
+            ", ".join(x.describe_space() for x in each.leaves if tuple(x.path) not in self.left_out)
+            for each in (self, found)
+        )
+        if ours != theirs:
+            return f"it has {theirs}, not {ours}"
+        if self.actions != found.actions:
+            return f"it has other actions ({found.actions.count}, against {self.actions.count})"
+        return "it has other action masks" if self.mask_source != found.mask_source else None
 
     def empty(self, rows: int) -> Observations:
         arrays = [np.zeros((rows, *leaf.shape), leaf.dtype) for leaf in self.leaves]
@@ -171,46 +215,50 @@ class Interface:
         return self.actions.read_mask(holder[MASK_KEY])
 
 
-def _leaves(space: gym.Space, path: tuple[str | int, ...]) -> Iterator[Leaf]:
+def _parts(space: gym.Space, path: Path) -> Iterator[tuple[Path, gym.Space]]:
     if isinstance(space, spaces.Dict):
         for key, inner in space.spaces.items():
-            yield from _leaves(inner, (*path, key))
+            yield from _parts(inner, (*path, key))
     elif isinstance(space, spaces.Tuple):
         for position, inner in enumerate(space.spaces):
-            yield from _leaves(inner, (*path, position))
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            yield from _parts(inner, (*path, position))
+    else:
+        yield path, space
+
+
+def _is_text(space: gym.Space) -> bool:
+    return space.dtype is not None and space.dtype.kind == "U"
+
+
+def _leaf(space: gym.Space, path: Path) -> Leaf:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes, starts = _sizes_and_starts(space)
         require(
             sum(sizes) <= MAX_ONE_HOT,
             f"{space} needs {sum(sizes):,} one-hot inputs, and the limit is {MAX_ONE_HOT:,}",
         )
         last = [start + size - 1 for start, size in zip(starts, sizes, strict=True)]
-        yield Leaf(path, "discrete", _shape(space), "int64", starts, last)
-    elif isinstance(space, spaces.MultiBinary):
-        yield _box_leaf(spaces.Box(0, 1, _shape(space), np.bool_), path)  # type: ignore[arg-type]
-    elif isinstance(space, spaces.Box):
-        yield _box_leaf(space, path)
-    else:
+        return Leaf(path, "discrete", _shape(space), "int64", starts, last)
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.Box(0, 1, _shape(space), np.bool_)  # type: ignore[arg-type]
+    if not isinstance(space, spaces.Box):
         raise UserError(
             f"cannot read observations of {space}: use Box, Discrete, MultiDiscrete or "
             "MultiBinary, alone or in a Dict or Tuple"
         )
-
-
-def _box_leaf(space: spaces.Box, path: tuple[str | int, ...]) -> Leaf:
     shape, dtype = _shape(space), str(space.dtype)
     # PyTorch can neither index the wider unsigned types nor hold long doubles.
     stored = {"uint16": "int32", "uint32": "int64", "uint64": "float64", "float128": "float64"}
     dtype = stored.get(dtype, dtype)
+    low, high = float(space.low.min()), float(space.high.max())
+    if not 0 < high - low <= 255:  # Wider bounds are often a guess, far from the real values.
+        low, high = 0.0, 1.0
     channels_last = _channels_last(shape)
     sides = shape[-3:-1] if channels_last else shape[-2:]
-    # A small or narrow table of numbers is a list of features, not a picture.
-    if not 2 <= len(shape) <= 4 or min(sides) < (8 if len(shape) == 2 else 5):
-        return Leaf(path, "binary" if dtype == "bool" else "vector", shape, dtype)
-    low, high = float(space.low.min()), float(space.high.max())
-    if 0 < high - low <= 255:  # Wider bounds are often a guess, far from the real values.
-        return Leaf(path, "image", shape, dtype, [low], [high], channels_last)
-    return Leaf(path, "image", shape, dtype, channels_last=channels_last)
+    # A small or narrow array is never a picture. For the others, see `reading.py`.
+    may_be_image = 2 <= len(shape) <= 4 and min(sides) >= (8 if len(shape) == 2 else 5)
+    kind = "image" if may_be_image else "binary" if dtype == "bool" else "vector"
+    return Leaf(path, kind, shape, dtype, [low], [high], channels_last)
 
 
 def _channels_last(shape: tuple[int, ...]) -> bool:

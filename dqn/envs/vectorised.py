@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from dqn.envs.batch import Step
+from dqn.envs.batch import Outcome
 from dqn.envs.config import EnvConfig
 
 LEAST_EPISODES = 10  # Fewer are quicker one by one.
@@ -29,14 +29,15 @@ class OneEpisodeEach:
         starts = [env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=True)]
         self.observation = [np.concatenate(starts)]
 
-    def step(self, actions: np.ndarray, active: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
         shares = zip(self._envs, actions.reshape(len(self._envs), -1), strict=True)
         parts = zip(*(env.step(share)[:4] for env, share in shares), strict=True)
         observation, reward, terminated, truncated = map(np.concatenate, parts)
         self.observation = [observation]
         terminated, truncated = terminated & active, truncated & active & ~terminated
         ended = np.flatnonzero(terminated | truncated).tolist()
-        return Step(self.observation, reward * active, terminated, truncated, [], ended)
+        infos: list[dict] = [{}] * len(reward)
+        return Outcome(self.observation, reward * active, terminated, truncated, [], ended, infos)
 
     def close(self) -> None:
         for env in self._envs:

@@ -15,7 +15,7 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.common.signals import STOP_SIGNALS
-from dqn.envs.batch import EnvBatch, Envs, Step
+from dqn.envs.batch import EnvBatch, Envs, Outcome
 from dqn.envs.make import EnvFactory
 from dqn.envs.restore import seed_global_random
 from dqn.envs.spaces import Interface, Observations
@@ -66,15 +66,16 @@ class WorkerPool:
             self.close()
             raise
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
         arguments = [
             (actions[rows], None if active is None else active[rows]) for rows in self._rows
         ]
-        observations, *flags, finals, _ = zip(*self._call("step", arguments), strict=True)
+        observations, *flags, finals, _, infos = zip(*self._call("step", arguments), strict=True)
         self.observation = _join(observations)
         reward, terminated, truncated = map(np.concatenate, flags)
         ended = np.flatnonzero(terminated | truncated).tolist()
-        return Step(self.observation, reward, terminated, truncated, _join(finals), ended)
+        info = [each for part in infos for each in part]
+        return Outcome(self.observation, reward, terminated, truncated, _join(finals), ended, info)
 
     def save(self) -> dict[str, Any]:
         """In the form that `EnvBatch` saves, so a run can resume with other workers or none."""
@@ -151,9 +152,17 @@ def serve() -> None:
                     batch = stack.enter_context(contextlib.closing(EnvBatch(*arguments)))
                 observing = method in ("start", "observe")
                 reply = batch.observation if observing else getattr(batch, method)(*arguments)
+                if isinstance(reply, Outcome):
+                    reply = reply._replace(info=[_data_in(info) for info in reply.info])
             except Exception as error:
                 reply = _portable(error)
             _send(replies, reply)
+
+
+def _data_in(info: dict[str, Any] | None) -> dict[str, Any]:
+    """Other objects may be large, or unable to leave their process."""
+    kinds = (int, float, str, np.generic, np.ndarray)
+    return {key: value for key, value in (info or {}).items() if isinstance(value, kinds)}
 
 
 def _portable(error: Exception) -> Exception:

@@ -1,21 +1,16 @@
-"""From observations as the environment gives them to the network's inputs."""
+"""From the environment's observations to the network's inputs, in the same structure."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dqn.envs.spaces import Interface, Leaf
-from dqn.networks.units import Background, Standardizer
+from dqn.envs.spaces import Interface, Leaf, nest, pick
+from dqn.networks.scaling import CLIP, Background, Standardizer
+from dqn.tensors.operators import autocast_dtype
 
-
-class Inputs(NamedTuple):
-    vector: Tensor | None  # [seeds, batch, features]: all that is not an image
-    images: list[Tensor]  # each [seeds, batch, channels, height, width]
-    mask: Tensor | None  # [seeds, batch, actions]
-    bfloat16: bool  # whether the torso and the hidden layers may compute in it
+MOST_PIXELS = 2_000_000  # of each seed's sample, in one `adapt`
 
 
 class Encoder(nn.Module):
@@ -25,105 +20,118 @@ class Encoder(nn.Module):
         self, interface: Interface, num_seeds: int, standardize: bool, background: bool
     ) -> None:
         super().__init__()
-        self.has_mask = interface.mask_source is not None
-        self.parts = [_part(leaf, num_seeds, standardize, background) for leaf in interface.leaves]
-        self._parts = nn.ModuleList(self.parts)
-        self.image_shapes = [part.shape for part in self.parts if isinstance(part, Image)]
-        self.vector_size = sum(part.size for part in self.parts if not isinstance(part, Image))
+        self.paths, self.standardize = interface.paths, standardize
+        self.parts = nn.ModuleList(
+            _part(leaf, num_seeds, standardize, background) for leaf in interface.leaves
+        )
+        self.has_images = any(isinstance(part, Image) for part in self.parts)
         self.adapts = any(isinstance(x, Standardizer | Background) for x in self.modules())
 
-    def forward(self, observation: Sequence[Tensor], bfloat16: bool = False) -> Inputs:
-        vectors: list[Tensor] = []
-        images: list[Tensor] = []
-        for part, x in zip(self.parts, observation, strict=False):
-            if isinstance(part, Image):
-                images.append(part.forward(x, torch.bfloat16 if bfloat16 else torch.float32))
-            else:
-                vectors.append(part.forward(x))
-        vector = torch.cat(vectors, -1) if len(vectors) > 1 else next(iter(vectors), None)
-        return Inputs(vector, images, observation[-1] if self.has_mask else None, bfloat16)
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of each part's output: (channels, height, width) for an image."""
+        return [part.shape for part in self.parts]  # type: ignore[misc]
 
-    def adapt(self, observation: Sequence[Tensor]) -> None:
-        for part, x in zip(self.parts, observation, strict=False):
-            if not isinstance(part, OneHot) and part.standardizer is not None:
-                part.standardizer.adapt(x)
-            if isinstance(part, Image) and part.background is not None:
-                part.background.adapt(part.pixels(x[:, : Background.SAMPLE], torch.float32))
+    def forward(self, observation: Any) -> Any:
+        pairs = zip(self.paths, self.parts, strict=True)
+        return nest(self.paths, [part(pick(observation, path)) for path, part in pairs])
+
+    def adapt(self, observation: Any) -> None:
+        for path, part in zip(self.paths, self.parts, strict=True):
+            part.adapt(pick(observation, path), self.standardize)  # type: ignore[operator]
 
 
-class Vector(nn.Module):
+class Features(nn.Module):
     def __init__(self, leaf: Leaf, standardizer: Standardizer | None) -> None:
         super().__init__()
-        self.size, self.standardizer = math.prod(leaf.shape), standardizer
+        self.axes, self.shape = len(leaf.shape), tuple(leaf.shape) or (1,)
+        self.standardizer = standardizer
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.dim() != 3:
-            x = x.reshape(x.shape[0], -1, self.size)
-        return x.float() if self.standardizer is None else self.standardizer.forward(x)
+        x = x if self.axes else x[..., None]
+        if self.standardizer is None:
+            return x.float()
+        if self.axes < 2:
+            return self.standardizer(x)
+        return self.standardizer(x.flatten(-self.axes)).unflatten(-1, self.shape)
+
+    def adapt(self, x: Tensor, standardize: bool) -> None:
+        if self.standardizer is not None:
+            self.standardizer.adapt(x.reshape(*x.shape[:2], 1, -1))
 
 
 class OneHot(nn.Module):
     offsets: Tensor
 
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf, num_seeds: int) -> None:
         super().__init__()
         low = torch.tensor(leaf.low)
         sizes = torch.tensor(leaf.high) - low + 1
-        self.size = int(sizes.sum())
-        self.register_buffer("offsets", sizes.cumsum(0) - sizes - low, persistent=False)
+        self.axes, self.shape = len(leaf.shape), (int(sizes.sum()),)
+        offsets = (sizes.cumsum(0) - sizes - low).repeat(num_seeds, 1, 1)
+        self.register_buffer("offsets", offsets, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        positions = x.reshape(x.shape[0], -1, len(self.offsets)) + self.offsets
-        zeros = positions.new_zeros(*positions.shape[:2], self.size, dtype=torch.float32)
-        return zeros.scatter_(2, positions, 1.0)
+        positions = (x.flatten(-self.axes) if self.axes else x[..., None]) + self.offsets
+        zeros = positions.new_zeros(*positions.shape[:-1], *self.shape, dtype=torch.float32)
+        return zeros.scatter_(-1, positions, 1.0)
+
+    def adapt(self, x: Tensor, standardize: bool) -> None:
+        pass
 
 
 class Image(nn.Module):
-    """Channels first, stacked frames as more channels, and pixels within [0, 1] if bounded."""
+    """Channels first, with stacked frames as more channels."""
 
-    def __init__(
-        self, leaf: Leaf, num_seeds: int, standardizer: Standardizer | None, background: bool
-    ) -> None:
+    def __init__(self, leaf: Leaf, num_seeds: int, standardize: bool, background: bool) -> None:
         super().__init__()
-        self.leaf, self.standardizer = leaf, standardizer
+        self.axes, self.channels_last = len(leaf.shape), leaf.channels_last
         height, width = leaf.shape[-3:-1] if leaf.channels_last else leaf.shape[-2:]
         self.shape = (math.prod(leaf.shape) // (height * width), height, width)
-        self.size = math.prod(self.shape)
         self.background = Background(num_seeds, self.shape) if background else None
+        self.standardizer = None
+        # Only formats 1 and 2 have images without bounds, and those were always standardised.
+        if not leaf.low or not (background or leaf.dtype == "bool"):
+            bounds = (*leaf.low, *leaf.high)
+            self.standardizer = Standardizer(num_seeds, self.shape[0], leaf.dtype, *bounds)
+            self.standardizer.clip = CLIP if standardize else math.inf
 
-    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        x = self.pixels(x, dtype)
-        if self.background is not None:
-            return self.background.forward(x)
-        span = self.leaf.high[0] - self.leaf.low[0] if self.leaf.low else 1
-        return x if span == 1 else x * (1 / span)
-
-    def pixels(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        if self.leaf.channels_last:
-            x = x.movedim(-1, -3)
-        seeds = x.shape[0]
-        x = x.reshape(-1, *self.shape)
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._arranged(x)
         if self.standardizer is not None:
-            x = self.standardizer.forward(x.reshape(seeds, -1, 1)).view_as(x)
+            x = self.standardizer(x, is_image=True)
+        x = x.to(autocast_dtype(x))
+        return x if self.background is None else self.background(x)
+
+    def adapt(self, x: Tensor, standardize: bool) -> None:
+        if self.background is None and not (standardize and self.standardizer is not None):
+            return
+        x = self._arranged(x[:, : max(64, MOST_PIXELS // math.prod(self.shape))])
+        if self.standardizer is not None:
+            if standardize:
+                self.standardizer.adapt(x.flatten(3).mT)
+            x = self.standardizer(x, is_image=True)
+        if self.background is not None:
+            self.background.adapt(x.float())
+
+    def _arranged(self, x: Tensor) -> Tensor:
+        batch_shape = x.shape[: -self.axes]
+        if self.channels_last:
+            x = x.movedim(-1, -3)
+        x = x.reshape(-1, *self.shape)
         # Convolutions on the CPU are much faster with the channels last in memory.
         if not x.is_contiguous(memory_format=torch.channels_last):
             x = torch.stack(x.unbind(1), -1).permute(0, 3, 1, 2)  # twice as fast as `contiguous`
         if x.dtype == torch.bool:
             x = x.view(torch.uint8)  # converts several times faster
-        if self.leaf.low and self.leaf.low[0] != 0:
-            x = x.float() - self.leaf.low[0]
-        return x.to(dtype).unflatten(0, (seeds, -1))
+        return x.unflatten(0, batch_shape)
 
 
-def _part(
-    leaf: Leaf, num_seeds: int, standardize: bool, background: bool
-) -> Vector | OneHot | Image:
+def _part(leaf: Leaf, num_seeds: int, standardize: bool, background: bool) -> nn.Module:
     if leaf.kind == "discrete":
-        return OneHot(leaf)
+        return OneHot(leaf, num_seeds)
     if leaf.kind == "image":
-        unbounded = standardize and not leaf.low
-        standardizer = Standardizer(num_seeds, 1, leaf.dtype) if unbounded else None
-        return Image(leaf, num_seeds, standardizer, background)
+        return Image(leaf, num_seeds, standardize, background)
     standardize = standardize and leaf.kind == "vector"
     size = math.prod(leaf.shape)
-    return Vector(leaf, Standardizer(num_seeds, size, leaf.dtype) if standardize else None)
+    return Features(leaf, Standardizer(num_seeds, size, leaf.dtype) if standardize else None)

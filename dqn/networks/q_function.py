@@ -1,74 +1,64 @@
 """From raw observations to Q-values: all that acting needs, and all that a policy file holds."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn.capture import Captured, eagerly
-from dqn.config import NetworkConfig
-from dqn.envs.spaces import Interface, Observations
+from dqn.envs.spaces import Interface, Observations, nest
+from dqn.exploration import LOWEST
 from dqn.networks.encoder import Encoder
 from dqn.networks.q_network import QNetwork
-from dqn.networks.units import RewardUnit
-from dqn.streams import Streams
+from dqn.tensors.transfer import OnDevice
 
-LOWEST = np.finfo(np.float32).min
+_COPY = re.compile(r"(.+?\.copies)\.(\d+)\.(.+)")  # a tensor of one seed's own module
 
 
 class QFunction(nn.Module):
+    reward_scale: Tensor  # [seeds, 1]: the network's unit of value
+
     def __init__(
-        self,
-        interface: Interface,
-        config: NetworkConfig,
-        standardize: bool,
-        noisy: bool,
-        seeds: Sequence[int],
+        self, interface: Interface, encoder: Encoder, network: QNetwork, num_seeds: int
     ) -> None:
         super().__init__()
-        self.interface, self.config, self.num_seeds = interface, config, len(seeds)
-        self.standardize, self.noisy = standardize, noisy
-        self.encoder = Encoder(interface, len(seeds), standardize, config.background == "mean")
-        self.unit = RewardUnit(len(seeds))
-        random = Streams(seeds, "weights")
-        self.network = QNetwork(self.encoder, interface.actions.count, config, noisy, random)
-        self._captured: Captured[Tensor] | None = None
+        self.interface, self.num_seeds = interface, num_seeds
+        self.encoder, self.network = encoder, network
+        self.register_buffer("reward_scale", torch.ones(num_seeds, 1))
+        self.stand_in: list[nn.Module] = []  # A module here does the network's work, unsaved.
 
-    def forward(self, *observation: Tensor) -> Tensor:
+    @property
+    def device(self) -> torch.device:
+        return self.reward_scale.device
+
+    def forward(self, *leaves: Tensor) -> Tensor:
         """[seeds, batch, actions] in the network's units, from one [seeds, batch, ...] a leaf."""
-        return self.network.q_values(self.encoder.forward(observation))
+        network = self.stand_in[0] if self.stand_in else self.network
+        with torch.no_grad():
+            return network(self.encoder(nest(self.encoder.paths, leaves))).q
 
-    def capture(self, setting: bool | None) -> None:
-        """For a run, in which nothing moves the weights. A user's policy has no such promise."""
-        self._captured = Captured(self._without_gradients, self.unit.size.device, setting)
-
-    def on_host(self, observation: Observations) -> np.ndarray:
+    def on_host(self, observation: Observations, forward: OnDevice | None = None) -> np.ndarray:
         """The same from arrays of [seeds x batch, ...], with -inf for the masked actions."""
         arrays = [array.reshape(self.num_seeds, -1, *array.shape[1:]) for array in observation]
-        if self._captured:
-            q = self._captured(*arrays).cpu().numpy()
-        else:
-            q = eagerly(self._without_gradients, self.unit.size.device, *arrays).cpu().numpy()
+        q = (forward or OnDevice(self, self.device))(*arrays[: len(self.interface.leaves)])
         # fmax drops NaN: a seed that has diverged must still choose legal actions.
-        q = np.fmax(q, LOWEST)
+        q = np.fmax(q.cpu().numpy(), LOWEST)
         return np.where(arrays[-1], q, -np.inf) if self.interface.mask_source else q
 
-    def _without_gradients(self, *observation: Tensor) -> Tensor:
-        with torch.no_grad():
-            return self.forward(*observation)
-
     def in_env_units(self, q: np.ndarray) -> np.ndarray:
-        return q * self.unit.size.cpu().numpy().reshape(-1, *[1] * (q.ndim - 1))
+        with np.errstate(over="ignore"):  # A seed that has diverged is reported as such.
+            return q * self.reward_scale.cpu().numpy().reshape(-1, *[1] * (q.ndim - 1))
 
     def seed_state(self, index: int) -> dict[str, Tensor]:
         """The state of a one-seed QFunction that equals this one's seed number `index`."""
-        state = {}
+        return {name: tensor.cpu().clone() for name, tensor in self.seed_tensors(index).items()}
+
+    def seed_tensors(self, index: int) -> dict[str, Tensor]:
+        """The same as views, so that writing to one changes that seed."""
+        tensors = {}
         for name, tensor in self.state_dict().items():
-            copy = re.fullmatch(r"(network\.torsos\.\d+\.copies)\.(\d+)\.(.+)", name)
-            if copy is None:
-                state[name] = tensor[index : index + 1]
+            if (copy := _COPY.fullmatch(name)) is None:
+                tensors[name] = tensor[index : index + 1]
             elif int(copy[2]) == index:
-                state[f"{copy[1]}.0.{copy[3]}"] = tensor
-        return {name: tensor.cpu().clone() for name, tensor in state.items()}
+                tensors[f"{copy[1]}.0.{copy[3]}"] = tensor
+        return tensors

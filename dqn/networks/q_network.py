@@ -1,128 +1,159 @@
 """The Q-network: torsos, hidden layers and a head."""
 
-import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from dqn.common import names
-from dqn.common.errors import UserError, require
-from dqn.config import NetworkConfig
-from dqn.networks.encoder import Encoder, Inputs
-from dqn.networks.heads import Implicit, make_head
-from dqn.networks.kernels import silu
-from dqn.networks.layers import Dense, NoisyDense, PerSeed
-from dqn.networks.torsos import TORSOS, fitting_torso
-from dqn.streams import Streams
+from dqn.common.errors import require
+from dqn.envs.spaces import Path, nest, pick
+from dqn.networks.encoder import Encoder, Image
+from dqn.networks.heads import Categorical, Head, HeadPerSeed, Implicit
+from dqn.networks.layers import Dense, NoisyDense
+from dqn.networks.torsos import fitting_torso
+from dqn.tensors.operators import autocast_dtype, silu
+from dqn.tensors.per_seed import PerSeed
+from dqn.tensors.rng import Rng
+
+ACTIVATIONS = {"relu": torch.relu, "silu": silu}
+
+
+class Estimate(NamedTuple):
+    """What the network makes of a batch of observations."""
+
+    q: Tensor  # [batch, actions]
+    outputs: Tensor  # the same, with a last axis more for a distributional head
+    features: Tensor  # [batch, width]: the last hidden layer
 
 
 class QNetwork(nn.Module):
+    batch_axis = 1  # after the seeds' axis; 0 in one seed's view
+
     def __init__(
-        self, encoder: Encoder, actions: int, config: NetworkConfig, noisy: bool, random: Streams
+        self,
+        encoder: Encoder,
+        actions: int,
+        rng: Rng,
+        hidden: Sequence[int] = (64, 64),
+        *,
+        head: Callable[[int, Rng], Head | HeadPerSeed] = lambda features, rng: Head(),
+        torso: Callable[[Any], nn.Module] | None = None,
+        structured: bool = False,
+        activation: str = "silu",
+        layer_norm: bool = True,
+        dueling: bool = False,
+        noisy: bool = False,
     ) -> None:
+        """`torso` is made from an input's shape. With None, each image gets one that fits it."""
         super().__init__()
-        self.actions, self.layer_norm, self.dueling = actions, config.layer_norm, config.dueling
-        self.activation = silu if config.activation == "silu" else torch.relu
-        self.torsos, features = _make_torsos(encoder, config, random)
-        widths = [features, *config.hidden]
+        self.actions, self.layer_norm, self.dueling = actions, layer_norm, dueling
+        self.activation, self.structured = ACTIVATIONS[activation], structured
+        parts = list(zip(encoder.paths, encoder.parts, strict=True))
+        self._images = [path for path, part in parts if isinstance(part, Image)]
+        self._vectors = [path for path, part in parts if not isinstance(part, Image)]
+        widths = [self._make_torsos(encoder, torso, rng), *hidden]
+        self.num_features = widths[-1]
+
         # IQN's fractions enter before the last hidden layer, but never multiply raw observations.
-        self.fractions_enter = max(len(config.hidden) - 1, 0 if self.torsos else 1)
-        self.head = make_head(config, widths[: self.fractions_enter + 1][-1], random)
+        self.fractions_enter = max(len(hidden) - 1, 0 if self.torsos else 1)
+        self.head = head(widths[: self.fractions_enter + 1][-1], rng)
         self.implicit = isinstance(self.head, Implicit)
+        dense, rows = NoisyDense if noisy else Dense, actions + dueling
+        layers: list[nn.Module] = [dense(*sizes, rng) for sizes in pairwise(widths)]
         per_action = 1 if self.implicit else self.head.width or 1
-        widths.append((actions + config.dueling) * per_action)
-        dense = NoisyDense if noisy else Dense
-        self.layers: Sequence[Dense] = nn.ModuleList(  # type: ignore[assignment]
-            dense(inputs, outputs, random) for inputs, outputs in pairwise(widths)
-        )
-        self._noisy = [module for module in self.modules() if hasattr(module, "set_noise")][1:]
+        output = self._heads_own_layer(rows, rng) or dense(widths[-1], rows * per_action, rng)
+        self.layers = nn.ModuleList([*layers, output])
+        self._noisy = [x for x in self.modules() if isinstance(x, NoisyDense | Implicit)]
         self.eval()
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        """[seeds, batch, actions], with a last axis more for a distributional head."""
-        *_, output = self.layers
-        if inputs.bfloat16:
-            with torch.autocast(output.weight.device.type, torch.bfloat16, cache_enabled=False):
-                x = self._features(inputs).bfloat16()
-        else:
-            x = self._features(inputs)
+    def forward(self, observation: Any) -> Estimate:
+        """`observation` is scaled, as the encoder gives it."""
+        x = self._through_torsos(observation)
+        x = x.to(dtype := autocast_dtype(x))
+        *hidden, output = self.layers
         for depth, layer in enumerate(self.layers):
             if self.implicit and depth == self.fractions_enter:
                 x = self.head.condition(x)  # type: ignore[operator]
-            if layer is output:
-                break
-            x = layer.forward(x)
-            if self.layer_norm:
-                x = torch.layer_norm(x, x.shape[-1:])
-            x = self.activation(x)
-        x = output.forward(x.float())  # Actions differ by too little of their values for bfloat16.
+            if depth < len(hidden):
+                x = layer(x)
+                if self.layer_norm:
+                    x = torch.layer_norm(x, x.shape[-1:])
+                x = self.activation(x)
+        features = x.float()
+        if dtype != torch.float32:  # Actions differ by too little of their values for bfloat16.
+            with torch.autocast(x.device.type, enabled=False):
+                x = output(features)
+        else:
+            x = output(features)
+
+        action_axis = self.batch_axis + 1
         if self.implicit:
-            x = x.unflatten(1, (-1, self.head.width)).transpose(2, 3)
+            x = x.unflatten(-2, (-1, self.head.width)).transpose(-2, -1)
+            features = features.unflatten(-2, (-1, self.head.width)).mean(-2)
         elif self.head.width:
-            x = x.unflatten(2, (-1, self.head.width))
+            x = x.flatten(action_axis).unflatten(-1, (-1, self.head.width))
         if self.dueling:  # Wang et al. 2016, equation 9
-            value, advantage = x.split([1, self.actions], dim=2)
-            x = advantage + (value - advantage.mean(2, keepdim=True))
-        return x
+            value, advantage = x.split([1, self.actions], dim=action_axis)
+            x = advantage + (value - advantage.mean(action_axis, keepdim=True))
+        return Estimate(self.head.q_values(x), x, features)
 
-    def forward_for_learning(self, inputs: Inputs) -> Tensor:
-        """The only pass in which a torso's batch norm and dropout are in training mode."""
-        self.torsos.train()
-        try:
-            return self.forward(inputs)
-        finally:
-            self.torsos.eval()
+    def features(self, observation: Any) -> Tensor:
+        return self(observation).features
 
-    def q_values(self, inputs: Inputs) -> Tensor:
-        return self.head.q_values(self.forward(inputs))
-
-    def set_noise(self, random: Streams | None) -> None:
+    def set_noise(self, rng: Rng | None) -> None:
         """Draw new noise, or switch it off with None. `train` and `eval` do not touch it."""
         for module in self._noisy:
-            module.set_noise(random)  # type: ignore[operator]
+            module.set_noise(rng)
 
-    def _features(self, inputs: Inputs) -> Tensor:
-        if not inputs.images:
-            assert inputs.vector is not None
-            return self.torsos[0](inputs.vector) if self.torsos else inputs.vector
-        parts = [torso(image) for torso, image in zip(self.torsos, inputs.images, strict=True)]
-        if inputs.vector is not None:
-            parts.append(inputs.vector)
-        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+    def rescale(self, factor: Tensor) -> None:
+        """Multiply each seed's Q-values by its `factor`, where the head shows how."""
+        if isinstance(self.head, Head) and not isinstance(self.head, Categorical):
+            for parameter in self.layers[-1].parameters():
+                parameter.detach().mul_(factor[:, None, None])
 
+    def _through_torsos(self, observation: Any) -> Tensor:
+        axis = self.batch_axis + 1
+        if self.structured:
+            return self.torsos[0](observation).flatten(axis)
+        parts = [pick(observation, path).flatten(axis) for path in self._vectors]
+        if self._images:
+            pairs = zip(self.torsos, self._images, strict=True)
+            parts = [torso(pick(observation, path)).flatten(axis) for torso, path in pairs] + parts
+        x = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+        return self.torsos[0](x).flatten(axis) if self.torsos and not self._images else x
 
-def _make_torsos(
-    encoder: Encoder, config: NetworkConfig, random: Streams
-) -> tuple[nn.ModuleList, int]:
-    """A torso for each image or, with no image, for the vector; and the features that result."""
-    shapes: Sequence[Sequence[int]] = encoder.image_shapes
-    if not shapes and config.torso not in ("auto", "none"):
-        shapes, features = [(encoder.vector_size,)], 0
-    else:
-        features = encoder.vector_size
-    require(shapes or not config.torso_kwargs, "network.torso_kwargs is set, but there is no torso")
-    torsos = nn.ModuleList()
-    for shape in shapes:
-        torso = PerSeed(_torso_factory(config, shape), random).eval()
+    def _make_torsos(
+        self, encoder: Encoder, make: Callable[[Any], nn.Module] | None, rng: Rng
+    ) -> int:
+        """One for everything, for each image, or else for the vector. Returns the width after."""
+        shapes: dict[Path, tuple[int, ...]] = dict(zip(encoder.paths, encoder.shapes, strict=True))
+        blank = nest(encoder.paths, [torch.zeros(len(rng), 2, *x) for x in encoder.shapes])
+        if self.structured:
+            require(make, "network.structured=true needs a network.torso of your own")
+            inputs = [nest(encoder.paths, encoder.shapes)]
+        elif self._images or make is None:
+            inputs = [shapes[path] for path in self._images]
+        else:
+            inputs = [(sum(torch.Size(shape).numel() for shape in shapes.values()),)]
+        self.torsos = nn.ModuleList(_torso(make or fitting_torso, x, rng) for x in inputs).eval()
         with torch.no_grad():  # also gives lazy modules their sizes
-            features += torso(torch.zeros(len(random), 2, *shape)).shape[-1]
-        for parameter in torso.parameters():
+            width = self._through_torsos(blank).shape[-1]
+        for parameter in self.torsos.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-        torsos.append(torso)
-    return torsos, features
+        return width
+
+    def _heads_own_layer(self, rows: int, rng: Rng) -> nn.Module | None:
+        if not isinstance(self.head, HeadPerSeed):
+            return None
+        heads: Any = self.head.copies
+        if type(heads[0]).output_layer is Head.output_layer:
+            return None
+        size = self.num_features
+        return PerSeed.make("output_layer", lambda seed: heads[seed].output_layer(size, rows), rng)
 
 
-def _torso_factory(config: NetworkConfig, shape: Sequence[int]) -> Callable[[], nn.Module]:
-    if config.torso == "none":
-        return nn.Identity
-    name = fitting_torso(shape) if config.torso == "auto" else config.torso
-    make = names.resolve("network.torso", name, TORSOS)
-    try:
-        inspect.signature(make).bind(shape, **config.torso_kwargs)
-    except TypeError as error:
-        raise UserError(f"network.torso={name} is called with the input's shape: {error}") from None
-    return partial(make, shape, **config.torso_kwargs)
+def _torso(make: Callable[[Any], nn.Module], shape: Any, rng: Rng) -> PerSeed:
+    return PerSeed.make("network.torso", lambda _: make(shape), rng)

@@ -1,9 +1,11 @@
 """Torsos: ordinary modules, made from the shape of one input, that turn a batch into features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
+from dqn.common import parts
 from dqn.common.errors import require
 
 
@@ -37,12 +39,17 @@ def impala(shape: Sequence[int], channels: Sequence[int] = (16, 32, 32)) -> nn.M
     return nn.Sequential(*layers, nn.ReLU(), _Flatten())
 
 
-TORSOS = {"minatar": minatar, "nature": nature, "impala": impala}
+TORSOS: dict[str, Callable[..., nn.Module]] = {
+    "minatar": minatar,
+    "nature": nature,
+    "impala": impala,
+}
 
 
-def fitting_torso(shape: Sequence[int]) -> str:
+def fitting_torso(shape: Sequence[int], **kwargs: Any) -> nn.Module:
     """The default for an image of [channels, height, width]."""
-    return "nature" if min(shape[1:]) >= 36 else "minatar" if max(shape[1:]) <= 20 else "impala"
+    name = "nature" if min(shape[1:]) >= 36 else "minatar" if max(shape[1:]) <= 20 else "impala"
+    return parts.call("network.torso_kwargs", TORSOS[name], shape, **kwargs)
 
 
 class _Residual(nn.Module):

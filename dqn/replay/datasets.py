@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,47 +10,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn import migrations, storage
+from dqn import storage
 from dqn.common.errors import UserError, require
 from dqn.common.extras import require_extra
 from dqn.common.files import read_npz
-from dqn.config import Config
-from dqn.envs import tasks
+from dqn.envs import migrations, tasks
 from dqn.envs.make import EnvFactory
 from dqn.envs.spaces import MASK_KEY, Interface, Observations
-from dqn.replay.buffer import Transitions
+from dqn.replay.buffer import Tables
 from dqn.replay.frames import Frames
-
-# Frames, links and outcomes, as `Transitions` describes them, with each episode's steps in order.
-Tables = tuple[Frames, Tensor, Tensor]
 
 _OTHER_NAMES = {"terminals": "terminations", "terminated": "terminations"}
 _OTHER_NAMES |= {"timeouts": "truncations", "truncated": "truncations"}
 
 
 def read_dataset(
-    config: Config, interface: Interface, device: torch.device, make: EnvFactory | None = None
-) -> Transitions:
-    """With `make`, data that says it is from another task than that environment's is refused."""
-    source = str(config.dataset)
+    source: str, interface: Interface, clip_rewards: bool = False, make: EnvFactory | None = None
+) -> Tables:
+    """With each episode's steps in order. With `make`, data from another task is refused."""
     path = Path(source).expanduser()
     try:
         if path.is_file():
             arrays = {_OTHER_NAMES.get(name, name): each for name, each in read_npz(path).items()}
-            frames, links, outcomes = _from_arrays(arrays, interface)
+            tables = _from_arrays(arrays, interface)
         elif path.is_dir() and not (path / "data").is_dir():
-            frames, links, outcomes = _from_run(
-                path, interface, config.normalize.clip_rewards, make
-            )
+            tables = _from_run(path, interface, clip_rewards, make)
         else:
-            frames, links, outcomes = _from_arrays(_read_minari(source, interface, make), interface)
+            tables = _from_arrays(_read_minari(source, interface, make), interface)
     except UserError as error:
         raise UserError(f"dataset={source}: {error}") from None
-    if config.normalize.clip_rewards:
-        outcomes[:, 0].clamp_(-1, 1)
-    frames.stores = [store.to(device) for store in frames.stores]
-    links, outcomes = links[None].to(device), outcomes[None].to(device)
-    return Transitions(frames, links, outcomes, stride=1, n_step=config.n_step, gamma=config.gamma)
+    if clip_rewards:
+        tables.reward_flags[:, 0].clamp_(-1, 1)
+    return tables
 
 
 def _key(name: str, path: Any) -> str:
@@ -104,19 +94,19 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], interface: Interface) -> Tabl
     rows = np.arange(count)
     next_frames = np.where(has_own_next, count - 1 + has_own_next.cumsum(), rows + 1)
     stores = [np.concatenate([a, b[has_own_next]]) for a, b in zip(before, after, strict=True)]
-    links = np.stack([actions, rows, next_frames], axis=1)
-    outcomes = np.stack([rewards, ~terminated, continues], axis=1).astype(np.float32)
+    action_frames = np.stack([actions, rows, next_frames], axis=1)
+    reward_flags = np.stack([rewards, ~terminated, continues], axis=1).astype(np.float32)
     frames = Frames([torch.from_numpy(store) for store in stores], depth=1)
-    return frames, torch.from_numpy(links), torch.from_numpy(outcomes)
+    return Tables(frames, torch.from_numpy(action_frames), torch.from_numpy(reward_flags))
 
 
 def _from_run(path: Path, interface: Interface, clips: bool, make: EnvFactory | None) -> Tables:
     """The replay of one seed, for a seed's folder, or of all the seeds of a run."""
     seed = re.fullmatch(r"seed-(\d+)", path.resolve().name)
     content = storage.load(
-        (path.resolve().parent if seed else path) / "checkpoint.pt", "checkpoint"
+        (path.resolve().parent if seed else path) / storage.CHECKPOINT, "checkpoint"
     )
-    config, replay = content["config"], content["agent"]["replay"]
+    config, replay = content["config"], content["source"]["replay"]
     require(
         clips or not config["normalize"]["clip_rewards"],
         "that run stored clipped rewards: set normalize.clip_rewards=true",
@@ -125,8 +115,10 @@ def _from_run(path: Path, interface: Interface, clips: bool, make: EnvFactory | 
         not config["dataset"],
         f"that run learned from dataset={config['dataset']}, and has no replay",
     )
+    recorded = Interface.from_dict(content["interface"])
     require(
-        content["interface"] == asdict(interface),
+        (recorded.paths, recorded.frame_stack) == (interface.paths, interface.frame_stack)
+        and not interface.mismatch(recorded),
         f"that run was on {config['env']['id']}, whose observations or actions differ",
     )
     if make:
@@ -139,12 +131,13 @@ def _from_run(path: Path, interface: Interface, clips: bool, make: EnvFactory | 
         by_time = chosen.roll(-replay["cursor"], dims=1).unflatten(1, (-1, envs))
         return by_time.transpose(1, 2).flatten(0, 2).clone()
 
-    links, saved = in_order(replay["links"]), replay["frames"]
+    action_frames, saved = in_order(replay["action_frames"]), replay["frames"]
     # The checkpoint leaves out the ring's unused end, so the spare frames move down.
-    numbers = links[:, 1:]
+    numbers = action_frames[:, 1:]
     numbers[numbers >= saved["ring_size"]] -= saved["ring_size"] - len(saved["ring"][0])
     stores = [torch.cat(parts) for parts in zip(saved["ring"], saved["spare"], strict=True)]
-    return Frames(stores, interface.frame_stack), links, in_order(replay["outcomes"])
+    frames = Frames(stores, interface.frame_stack)
+    return Tables(frames, action_frames, in_order(replay["reward_flags"]))
 
 
 def _require_same_task(recorded: dict[str, Any], env: gym.Env) -> None:

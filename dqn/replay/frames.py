@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.envs.batch import Step
+from dqn.envs.batch import Outcome
 from dqn.envs.spaces import Interface, Observations
 from dqn.state import Stateful
-from dqn.transfer import writable
+from dqn.tensors.transfer import writable
+
+RESERVED_BYTES = 100_000_000  # for spare places
 
 
 class Frames(Stateful):
@@ -17,7 +19,6 @@ class Frames(Stateful):
 
     def __init__(self, stores: list[Tensor], depth: int) -> None:
         self.stores, self.depth = stores, depth
-        self.times_moved = 0  # to other memory, which a captured update must then be told of
 
     def read(self, numbers: Tensor) -> list[Tensor]:
         """The observations made of the frames `numbers`, [seeds, batch, depth]."""
@@ -46,7 +47,9 @@ class FrameRing(Frames):
         self._spare_until = np.zeros(envs + rows * envs // 200, np.int64)
         self._time = 0
         self.current = np.zeros((envs, self.depth), np.int64)  # of each environment's observation
-        size = self._ring_size + len(self._spare_until)
+        # Memory costs nothing until it is written, and to move the frames later costs time.
+        affordable = RESERVED_BYTES // self.bytes_for_a_step(interface)
+        size = self._ring_size + max(len(self._spare_until), min(4 * self._ring_size, affordable))
         samples = map(torch.from_numpy, self._newest(interface.empty(1)))
         stores = [x.new_empty(size, *x.shape[1:], device=device) for x in samples]
         super().__init__(stores, self.depth)
@@ -61,7 +64,7 @@ class FrameRing(Frames):
         # In spare places: an earlier step may still need the frame that lies in the ring.
         self.current[rows] = self._keep_aside(observation, rows)[:, None]
 
-    def advance(self, step: Step) -> np.ndarray:
+    def advance(self, step: Outcome) -> np.ndarray:
         """Store the new observations. Returns the frame numbers of each step's next observation."""
         start = self._time % self._ring_rows * len(self._envs)
         self._time += 1
@@ -124,9 +127,10 @@ class FrameRing(Frames):
             return
         self._spare_until = np.pad(self._spare_until, (0, count - len(self._spare_until)))
         size, earlier = self._ring_size + count, self.stores
+        if size <= len(earlier[0]):
+            return
         self.stores = [store.new_empty(size, *store.shape[1:]) for store in earlier]
         self._writable = [writable(store) for store in self.stores]
-        self.times_moved += 1
         for store, old in zip(self.stores, earlier, strict=True):
             for used in self._in_use():
                 store[used] = old[used]

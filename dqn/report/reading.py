@@ -9,8 +9,7 @@ from typing import Any
 
 import yaml
 
-from dqn import migrations
-from dqn.common import runs
+from dqn.common import migrations, runs
 from dqn.common.errors import UserError, require
 from dqn.common.events import read_scalars
 from dqn.common.sweeps import ERROR_FILE

@@ -7,22 +7,18 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from dqn import storage
-from dqn.agent import Agent
+from dqn.callbacks import Training
 from dqn.common.runs import write_errors
 from dqn.common.signals import STOP_SIGNALS
 from dqn.common.terminal import override, python_command, shown
-from dqn.envs.batch import Envs
 from dqn.run.monitor import Monitor
 
-CHECKPOINT = "checkpoint.pt"
 BEFORE_DIVERGENCE = "checkpoint.before-divergence.pt"
 ECHO_SECONDS = 0.1  # `timeout` signals a process and then its group, which is one request.
 SHARE_OF_TIME = 0.01  # A slow save is repeated less often.
@@ -33,25 +29,39 @@ class _Signalled(BaseException):
 
 
 class Checkpoints:
+    seed_axis = True
+
     def __init__(
-        self, folder: Path, agent: Agent, envs: Envs | None, monitor: Monitor, task: dict[str, Any]
+        self,
+        run: Training,
+        monitor: Monitor,
+        folder: Path,
+        description: dict[str, Any],
+        every_steps: int | None = None,
+        every_seconds: float = 60.0,
     ) -> None:
-        self.folder, self.agent, self.envs, self.monitor = folder, agent, envs, monitor
-        self.config, self.task = agent.config, task
+        """`description` is what a checkpoint holds besides the run's state."""
+        self.run, self.agent, self.monitor = run, run.agent, monitor
+        self.folder, self.description = folder, description
+        self.every_steps, self.every_seconds = every_steps, every_seconds
         self._saved_steps, self._saved_healthy = 0, False
-        self._next_time = time.monotonic() + self.config.checkpoint_every_seconds
+        self._next_time = time.monotonic() + every_seconds
         self._signals: list[int] = []
-        self._signalled_at, self._stopping = 0.0, False
+        self._signalled_at, self._stopping, self._is_ending = 0.0, False, False
         self._earlier_handlers: dict[int, Any] = {}
 
-    def save_if_due(self) -> None:
+    def after_updates(self, run: Training) -> None:
         self._stop_if_asked()
-        if period := self.config.checkpoint_every:
+        if period := self.every_steps:
             due = self.agent.steps // period > self._saved_steps // period
         else:
             due = time.monotonic() >= self._next_time
         if due:
             self.save()
+
+    def on_end(self, run: Training) -> None:
+        self._is_ending = True
+        self.save()  # so that `steps=` can extend the run
 
     def interruptible[T](self, work: Callable[[Callable[[], None]], T]) -> T:
         """Run `work`, which calls its argument often. A signal abandons it, to be redone whole."""
@@ -71,7 +81,8 @@ class Checkpoints:
         if not self._signals:
             return
         self._stopping = True
-        self.save()
+        if not self._is_ending:  # The end is redone whole, from the checkpoint that it began with.
+            self.save()
         number = self._signals.pop(0)
         if self._has_other_handler(number):
             self._earlier_handlers[number](number, None)
@@ -92,42 +103,29 @@ class Checkpoints:
 
     def save(self) -> None:
         began = time.monotonic()
-        self.monitor.check_learning()
-        if not self.monitor.any_seed_alive:
+        self.monitor.check_divergence(self.run)
+        if not self.run.any_seed_alive:
             return
-        path = self.folder / CHECKPOINT
-        if self.monitor.diverged and self._saved_healthy:
+        path = self.folder / storage.CHECKPOINT
+        if self.run.diverged and self._saved_healthy:
             with write_errors(path):  # The others go on, and must not overwrite the last good one.
                 shutil.copyfile(path, self.folder / BEFORE_DIVERGENCE)
         self.monitor.elapsed()
         content = {
-            "config": asdict(self.config),
-            "task": self.task,
-            "interface": asdict(self.agent.q.interface),
-            "agent": self.agent.state_dict(),
-            "envs": self.envs and self.envs.save(),
-            "monitor": self.monitor.state_dict(),
+            **self.description,
+            **self.run.state_dict(),
             "torch_random": torch.get_rng_state(),
             "events": self.monitor.marks(),
         }
         storage.save(path, "checkpoint", content)
-        self._saved_steps, self._saved_healthy = self.agent.steps, not self.monitor.diverged
+        self._saved_steps, self._saved_healthy = self.agent.steps, not self.run.diverged
         cost = time.monotonic() - began
-        self._next_time = began + max(self.config.checkpoint_every_seconds, cost / SHARE_OF_TIME)
+        self._next_time = began + max(self.every_seconds, cost / SHARE_OF_TIME)
 
-    def restore(self, content: dict[str, Any]) -> int:
-        """Returns how many environments could not be restored, and have begun a new episode."""
-        self.agent.load_state_dict(content["agent"])
-        self.monitor.load_state_dict(content["monitor"])
-        self._saved_steps, self._saved_healthy = self.agent.steps, not self.monitor.diverged
-        if self.envs is None:
-            return 0
-        observation = [tensor.numpy() for tensor in content["envs"]["observation"]]
-        lost = ~np.array(self.envs.restore({**content["envs"], "observation": observation}))
+    def restore(self, content: dict[str, Any]) -> None:
+        self.run.load_state_dict(content)
         torch.set_rng_state(content["torch_random"].clone())
-        self.agent.begin_episodes(self.envs.observation, lost)
-        self.monitor.episodes.running[:, lost] = 0
-        return int(lost.sum())
+        self._saved_steps, self._saved_healthy = self.agent.steps, not self.run.diverged
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:

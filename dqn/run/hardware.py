@@ -1,6 +1,7 @@
 """Chooses the device and the threads for a job, and refuses one that cannot fit."""
 
 import contextlib
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 import torch
 
 from dqn.common.errors import UserError, require
-from dqn.config import Config
+from dqn.networks.encoder import Image
 from dqn.networks.q_function import QFunction
 
 # Multiply-adds in one forward pass of a batch. Below these, the cost of handing work to other
@@ -16,13 +17,20 @@ from dqn.networks.q_function import QFunction
 WORK_FOR_THREADS = 1e8
 WORK_FOR_CUDA = 1e8  # Without a graph, Python launches every kernel, and the CPU has its tape.
 WORK_FOR_CUDA_GRAPH = 2e7
+CAPTURE_SECONDS = 2.0  # to import TorchDynamo, trace and compile
 
 
-def work(q: QFunction, config: Config) -> float:
-    dense = sum(layer.weight.numel() for layer in q.network.layers)
+def work(q: QFunction, batch_size: int) -> float:
+    dense = sum(parameter.numel() for parameter in q.network.layers.parameters())
     # A convolution spends some hundreds of multiply-adds on each value of its image.
-    convolutions = 300 * config.num_seeds * sum(c * h * w for c, h, w in q.encoder.image_shapes)
-    return config.batch_size * (dense + convolutions)
+    pixels = sum(math.prod(part.shape) for part in q.encoder.parts if isinstance(part, Image))
+    return batch_size * (dense + 300 * q.num_seeds * pixels)
+
+
+def repays_capture(updates: float, num_seeds: int, work: float) -> bool:
+    """From the settings and not from a clock, so that the same command rounds the same way."""
+    seconds_saved = 6e-4 + 1e-4 * (num_seeds - 1) + 3e-11 * work  # by each update
+    return updates * seconds_saved > CAPTURE_SECONDS
 
 
 def choose_device(name: str, work: float, capture: bool | None = None) -> torch.device:

@@ -1,22 +1,30 @@
 """The end of a run: each seed's policy and result.json, and the summary in the terminal."""
 
 import contextlib
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dqn.callbacks import CallbackPerSeed, Training
 from dqn.common import terminal
 from dqn.common.errors import UserError
 from dqn.common.events import FINAL_SCORE
 from dqn.common.runs import seed_folder, write_errors, write_result
-from dqn.evaluation import Scores
-from dqn.policy import POLICY_FILE, Policy, load, save_policy
 from dqn.run.checkpoints import resume_command
+from dqn.run.evaluations import Evaluations, KeepBest
 from dqn.run.hardware import device_name
 from dqn.run.monitor import Monitor
+from dqn.run.policy import POLICY_FILE, Policy, load, save_policy
+from dqn.run.scoring import SUCCESS, Scores, known_mean
 
 MADE_FROM_THE_POLICY = ("evaluation.json", "policy.onnx", "video.mp4", "video.gif")
+
+_ALSO_SHOWN = {
+    f"eval_{SUCCESS}_mean": "success rate",
+    "best_eval_return_mean": "policy.best.pt, on other episodes",
+}
 
 
 @dataclass
@@ -25,6 +33,7 @@ class Run:
 
     folder: Path
     results: list[dict[str, Any]]  # each seed's result.json
+    callbacks: dict[int, list[Any]] = field(default_factory=dict)  # each seed's own, as they ended
 
     @property
     def scores(self) -> dict[int, float]:
@@ -47,48 +56,68 @@ class Diverged(UserError):
         self.run = run
 
 
-def save_results(monitor: Monitor, scores: Scores | None, task: dict[str, Any]) -> Run:
-    agent, config = monitor.agent, monitor.config
-    results = []
-    for index, seed in enumerate(config.seeds):
-        folder = seed_folder(monitor.folder, seed)
-        result: dict[str, Any] = {
-            "env": config.env.id,
-            "task": task,
-            "agent": config.agent,
-            "seed": seed,
-            "steps": agent.steps,
-            "updates": agent.learner.updates,
-            "episodes": int(agent.episodes[index]),
-            "wall_seconds": monitor.elapsed(),
-            "device": device_name(agent.replay.device),
+class Results:
+    """Writes each seed's policy and result.json."""
+
+    seed_axis = True
+
+    def __init__(
+        self,
+        folder: Path,
+        about: dict[str, Any],
+        policy_description: dict[str, Any],
+        monitor: Monitor,
+        evaluations: Evaluations,
+        best: KeepBest | None,
+    ) -> None:
+        self.about, self.policy_description = about, policy_description
+        self.monitor, self.evaluations, self.best = monitor, evaluations, best
+        self.run = Run(folder, [])
+
+    def on_end(self, run: Training) -> None:
+        agent, scores = run.agent, self.evaluations.final
+        users = [x.copies for x in run.callbacks.values() if isinstance(x, CallbackPerSeed)]
+        for index, seed in enumerate(agent.seeds):
+            folder = seed_folder(self.run.folder, seed)
+            result: dict[str, Any] = {
+                **self.about,
+                "seed": seed,
+                "steps": agent.steps,
+                "updates": agent.learner.updates,
+                "episodes": int(agent.episodes[index]),
+                "wall_seconds": self.monitor.elapsed(),
+                "device": device_name(agent.q.device),
+            }
+            if not (folder / "result.json").exists():  # The policy is a new one.
+                set_aside(folder, MADE_FROM_THE_POLICY, agent.steps)
+            if scores is None or seed in run.diverged:
+                result |= {
+                    "status": "diverged",
+                    "error": run.diverged[seed],
+                    "eval_return_mean": None,
+                }
+                with write_errors(folder), contextlib.suppress(FileNotFoundError):
+                    # From before the run was extended: it is no longer this seed's final policy.
+                    (folder / POLICY_FILE).replace(folder / "policy.before-divergence.pt")
+            else:
+                result |= {"status": "finished", **self._scores(scores, index)}
+                save_policy(folder / POLICY_FILE, agent.q, index, self.policy_description)
+            result |= self.best.results.get(index, {}) if self.best else {}
+            self.run.results.append(write_result(folder, result))
+            self.run.callbacks[seed] = [copies[index] for copies in users]
+        if scores is not None:
+            run.log({FINAL_SCORE: scores.returns.mean(axis=1)})
+
+    def _scores(self, scores: Scores, index: int) -> dict[str, Any]:
+        means = {key: known_mean(values)[index].item() for key, values in scores.info.items()}
+        return {
+            **{f"eval_{key}_mean": None if math.isnan(x) else x for key, x in means.items()},
+            "eval_return_mean": float(scores.returns[index].mean()),
+            "eval_return_std": float(scores.returns[index].std()),
+            "eval_episodes": scores.returns.shape[1],
+            "eval_epsilon": self.evaluations.evaluator.epsilon,
+            "eval_episodes_capped": int(scores.capped[index].sum()),
         }
-        if not (folder / "result.json").exists():  # The policy is a new one.
-            set_aside(folder, MADE_FROM_THE_POLICY, agent.steps)
-        if scores is None or seed in monitor.diverged:
-            result |= {
-                "status": "diverged",
-                "error": monitor.diverged[seed],
-                "eval_return_mean": None,
-            }
-            with write_errors(folder), contextlib.suppress(FileNotFoundError):
-                # From before the run was extended: it is no longer this seed's final policy.
-                (folder / POLICY_FILE).replace(folder / "policy.before-divergence.pt")
-        else:
-            returns = scores.returns[index]
-            result |= {
-                "status": "finished",
-                "eval_return_mean": float(returns.mean()),
-                "eval_return_std": float(returns.std()),
-                "eval_episodes": len(returns),
-                "eval_epsilon": config.eval.epsilon,
-                "eval_episodes_capped": int(scores.capped[index].sum()),
-            }
-            save_policy(folder, agent.q, index)
-        results.append(write_result(folder, result))
-    if scores is not None:
-        monitor.write({FINAL_SCORE: scores.returns.mean(axis=1)})
-    return Run(monitor.folder, results)
 
 
 def set_aside(folder: Path, names: Sequence[str], steps: int) -> None:
@@ -98,7 +127,7 @@ def set_aside(folder: Path, names: Sequence[str], steps: int) -> None:
             path.replace(path.with_stem(f"{path.stem}.before-step-{steps}"))
 
 
-def describe(run: Run, threshold: float | None, cap: int | None) -> str:
+def describe(run: Run, threshold: float | None, cap: int | None, total_steps: int) -> str:
     first = next(result for result in run.results if result["status"] == "finished")
     how = terminal.kind_of_episodes(first["eval_epsilon"])
     title = (
@@ -107,13 +136,20 @@ def describe(run: Run, threshold: float | None, cap: int | None) -> str:
         f"Mean return of the final policy over {first['eval_episodes']} {how}:"
     )
     lines = [terminal.summary(title, run.scores, threshold)]
+    if first["steps"] < total_steps:
+        lines.insert(
+            0, f"Stopped before step {total_steps:,}, as stop_at_return or a callback asked."
+        )
+    for key, words in _ALSO_SHOWN.items():
+        if values := [result[key] for result in run.results if result.get(key) is not None]:
+            lines.append(f"  {words}: {', '.join(f'{value:.5g}' for value in values)}")
     if capped := sum(result.get("eval_episodes_capped", 0) for result in run.results):
         lines.append(
             f"  {capped} episodes did not end, and were cut at the cap of {cap:,} steps "
             "(eval.max_episode_steps)"
         )
     policy = terminal.shown(seed_folder(run.folder, first["seed"]))
-    longer = f"steps={2 * first['steps']}"
+    longer = f"steps={2 * total_steps}"
     lines += [
         "Next:",
         f"  curves:  {terminal.tensorboard_command(run.folder)}",

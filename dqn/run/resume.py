@@ -14,10 +14,11 @@ from dqn.common.runs import changed_settings, read_config
 from dqn.common.sweeps import OPERATIONAL
 from dqn.config import Config, full_path
 
-APART_FROM_LEARNING = ("eval", "log_every_steps", *OPERATIONAL)
+APART_FROM_LEARNING = ("eval", "log_every_steps", "log_info", "keep_best", *OPERATIONAL)
 # These alter neither the shape nor the meaning of anything stored.
 CHANGEABLE = (
     *("steps", "batch_size", "n_step", "epsilon", "lr", "optimizer.max_grad_norm"),
+    *("stop_at_return", "callbacks"),
     *("target_sync.mode", "target_sync.period_updates", "target_sync.tau"),
     *APART_FROM_LEARNING,
 )
@@ -30,8 +31,9 @@ def resumed_config(folder: Path, given: dict[str, Any]) -> Config:
     """`given` holds the settings named along with `resume`, under their dotted keys."""
     for group in GROUPS:
         require(group not in given, f"{group}= cannot apply on resuming: name the settings instead")
-    if given.get("dataset"):
-        given["dataset"] = full_path(given["dataset"])
+    for key in ("dataset", "init_from"):
+        if given.get(key):
+            given[key] = full_path(given[key])
     stored = typed(read_config(folder, "dqn"), Config)
     merged = OmegaConf.create(asdict(stored))
     for key, value in given.items():
@@ -67,7 +69,7 @@ def require_effect(stored: dict[str, Any], config: Config, done: int, episodes: 
     if done >= config.steps:
         for key in changes:
             require(
-                _is_among(key, ("steps", *APART_FROM_LEARNING)),
+                _is_among(key, ("steps", "callbacks", *APART_FROM_LEARNING)),
                 f"the run has made all its {done:,} steps, so a new {key} would train nothing: "
                 "give a higher steps= too, or start a new run",
             )

@@ -4,33 +4,34 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from dqn import loop, storage, video
+from dqn import loop, storage
 from dqn.agent import Agent
-from dqn.common import runs, terminal
+from dqn.callbacks import Training
+from dqn.common import parts, runs, terminal
 from dqn.common.errors import UserError, require
 from dqn.config import Config
-from dqn.envs import tasks
-from dqn.envs.batch import Envs
+from dqn.envs import reading, tasks
 from dqn.envs.make import EnvFactory, env_factory
 from dqn.envs.old_gym import require_new_reset
 from dqn.envs.spaces import Interface
 from dqn.envs.vectorised import vector_spec
-from dqn.envs.workers import start_envs
-from dqn.evaluation import DEFAULT_CAP, Evaluator, episode_cap
 from dqn.networks.q_function import QFunction
-from dqn.replay.buffer import ReplayBuffer, Transitions
-from dqn.run import hardware, memory, results
-from dqn.run.checkpoints import CHECKPOINT, Checkpoints
+from dqn.run import build, hardware, results, video, warm_start
+from dqn.run.checkpoints import Checkpoints
+from dqn.run.divergence import Divergence
+from dqn.run.evaluations import Evaluations, KeepBest, StopAtReturn
 from dqn.run.monitor import Monitor
 from dqn.run.resume import fixed_change, require_effect
-from dqn.streams import Streams, own_global_random
+from dqn.run.scoring import DEFAULT_CAP, Evaluator, episode_cap, own_global_random
+from dqn.tensors import memory
+from dqn.tensors.per_seed import view_of
 
 
 def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -> results.Run:
@@ -43,69 +44,130 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
         stack.enter_context(own_global_random(config.seed))
 
         # All that can be refused is built before anything is written.
+        saved = _checkpoint(config, folder) if resume else None
+        policies = []
+        if config.init_from and not saved:
+            policies = warm_start.read_policies(config.init_from, config.seeds)
         make = env_factory(config.env)
         with make() as env:
             require_new_reset(env)
-            interface = Interface.of(env)
+            interface = _interface(config, env, saved, policies)
             cap = episode_cap(env, config.eval.max_episode_steps)
             task, threshold = tasks.task_of(env), tasks.reward_threshold(env, cap, DEFAULT_CAP)
             tasks.warn_of_running_statistics(env)
         if config.eval.video:
             video.require_picture(config.env)
-        _require_room_for_network(config)
-        noisy = config.exploration.rule == "noisy"
-        q = QFunction(interface, config.network, config.normalize.observations, noisy, config.seeds)
-        work = hardware.work(q, config)
-        device = hardware.choose_device(config.device, work, config.capture)
-        stack.enter_context(hardware.threads(config.threads, work))
-        replay = _make_replay(interface, config, device, None if resume else make)
-        agent = Agent(q.to(device), replay, config)
-        envs = None
-        if not config.dataset:
-            envs = stack.enter_context(contextlib.closing(_start_envs(make, agent)))
-        evaluator = Evaluator(
-            *(make, config.seeds, config.gamma, cap, config.eval.num_envs, config.num_workers),
-            clip_rewards=config.normalize.clip_rewards,
-            vector_spec=vector_spec(config.env),
-        )
-        monitor = Monitor(agent, evaluator, folder)
-        checkpoints = Checkpoints(folder, agent, envs, monitor, task)
-        stack.enter_context(checkpoints.catching_signals())
+        agent, device = _agent(config, interface, policies, None if resume else make, stack)
+        with _naming_the_step(agent):
+            source = stack.enter_context(contextlib.closing(build.source(config, agent, make)))
 
-        marks = None
+        new_network = partial(_new_network, config, agent.q)
+        training = Training(agent, source, folder=folder, new_network=new_network)
+        monitor, checkpoints, ending = _add_callbacks(config, training, folder, make, cap, task)
+        stack.enter_context(checkpoints.catching_signals())
         if resume:
-            marks = _restore(checkpoints)
-            if agent.steps < config.steps:  # The run is unfinished again, until it ends again.
+            if saved:
+                _restore(config, training, checkpoints, saved)
+            if agent.steps < config.steps and not training.stopped:  # It is unfinished again.
                 for seed in config.seeds:
                     results.set_aside(runs.seed_folder(folder, seed), ["result.json"], config.steps)
             runs.write_config(folder, "dqn", asdict(config))
         else:
             stack.enter_context(runs.new_run(folder, "dqn", asdict(config)))
         if not quiet:
-            print(_opening(agent, preset or "as the run began", device, folder), flush=True)
-        monitor.open(marks, quiet)
+            print(_opening(config, agent, preset or "as the run began", device, folder), flush=True)
+        monitor.open(training, folder, asdict(config), saved and saved["events"], quiet)
+        del saved, policies
         if not config.dataset and config.learning_starts >= config.steps:
-            warnings.warn(
-                "steps is within learning_starts, so nothing will be learned", stacklevel=1
-            )
+            message = "steps is within learning_starts, so nothing will be learned"
+            warnings.warn(message, stacklevel=1)
 
         with contextlib.closing(monitor.progress), _naming_the_step(agent):
-            loop.train(agent, envs, monitor, checkpoints)
-            checkpoints.save()  # so that `steps=` can extend the run
-            scores = None
-            if monitor.any_seed_alive:
-                scores = checkpoints.interruptible(monitor.evaluate_finally)
-        finished = results.save_results(monitor, scores, task)
+            loop.train(agent, source, training)
+        finished = ending.run
         if config.eval.video and finished.scores:
             seed = min(finished.scores)
-            policy = finished.policy(seed, torso=config.network.torso)
+            policy = finished.policy(seed, torso=config.network.torso, head=config.network.head)
             video.send(monitor.logs[seed - config.seed], agent.steps, config.env, policy, seed)
 
     if finished.scores and not quiet:
-        print(results.describe(finished, threshold, cap), flush=True)
-    if monitor.diverged and not config.allow_divergence:
-        raise results.Diverged("; ".join(monitor.diverged.values()), finished)
+        print(results.describe(finished, threshold, cap, config.steps), flush=True)
+    if training.diverged and not config.allow_divergence:
+        raise results.Diverged("; ".join(training.diverged.values()), finished)
     return finished
+
+
+def _checkpoint(config: Config, folder: Path) -> dict[str, Any] | None:
+    path = folder / storage.CHECKPOINT
+    if not path.exists() and not any(folder.glob("seed-*/policy.pt")):
+        return None  # It was killed before its first checkpoint, so it starts again.
+    content = storage.load(path, "checkpoint")
+    if change := fixed_change(content["config"], asdict(config)):
+        raise UserError(f"{path} does not belong with config.yaml: {change}")
+    done, episodes = content["agent"]["steps"], int(content["agent"]["episodes"].max())
+    require_effect(content["config"], config, done, episodes)
+    return content
+
+
+def _interface(
+    config: Config, env: Any, saved: dict[str, Any] | None, policies: list[dict[str, Any]]
+) -> Interface:
+    """Weights that have learned already must go on reading observations as they did."""
+    if saved:
+        stored, found = Interface.from_dict(saved["interface"]), Interface.of(env)
+        dtypes = {tuple(leaf.path): leaf.dtype for leaf in found.leaves}
+        require(
+            not stored.mismatch(found)
+            and stored.frame_stack == found.frame_stack
+            and all(dtypes[tuple(leaf.path)] == leaf.dtype for leaf in stored.leaves),
+            "the environment's observations or actions are no longer those of the checkpoint",
+        )
+        return stored
+    if config.init_from and not config.read_as:
+        return warm_start.interface_of(config.init_from, policies[0], Interface.of(env))
+    has_torso = config.network.torso not in ("auto", "none") or bool(config.network.torso_kwargs)
+    return reading.read_interface(env, config.read_as, has_torso or bool(config.network.background))
+
+
+def _agent(
+    config: Config,
+    interface: Interface,
+    policies: list[dict[str, Any]],
+    make: EnvFactory | None,
+    stack: contextlib.ExitStack,
+) -> tuple[Agent, str]:
+    """Returns words for where it runs too."""
+    _require_room_for_network(config)
+    q = _q_function(config, interface, config.seeds)
+    if policies:
+        warm_start.load_weights(str(config.init_from), policies, q, config.network)
+    work = hardware.work(q, config.batch_size)
+    device = hardware.choose_device(config.device, work, config.capture)
+    stack.enter_context(hardware.threads(config.threads, work))
+    capture, words = config.capture, hardware.device_name(device)
+    if capture is None and device.type == "cpu":
+        steps = config.steps - (0 if config.dataset else config.learning_starts)
+        capture = hardware.repays_capture(steps / config.steps_per_update, config.num_seeds, work)
+        words += "" if capture else ", in plain PyTorch, as the run is too short to repay capturing"
+    replay = build.replay(config, interface, device, make)
+    agent = build.agent(config, q.to(device), replay, bool(capture))
+    agent.is_pretrained = bool(config.init_from)
+    if policies:
+        agent.learner.scaling.start_from(q.reward_scale[:, 0].cpu().numpy())
+    return agent, words
+
+
+def _q_function(config: Config, interface: Interface, seeds: list[int]) -> QFunction:
+    return build.q_function(interface, seeds=seeds, **_policy_settings(config))
+
+
+def _policy_settings(config: Config) -> dict[str, Any]:
+    standardize, noisy = config.normalize.observations, config.exploration.rule == "noisy"
+    return {"network": config.network, "standardize": standardize, "noisy": noisy}
+
+
+def _new_network(config: Config, q: QFunction, seed: int) -> torch.nn.Module:
+    return view_of(_q_function(config, q.interface, [seed]).network.to(q.device), 0)
 
 
 def _require_room_for_network(config: Config) -> None:
@@ -117,69 +179,76 @@ def _require_room_for_network(config: Config) -> None:
     memory.require_memory("the network", 4 * copies * weights, torch.device("cpu"), advice)
 
 
-def _make_replay(
-    interface: Interface, config: Config, device: torch.device, make: EnvFactory | None
-) -> Transitions:
-    if config.dataset:
-        from dqn.replay.datasets import read_dataset
-
-        return read_dataset(config, interface, device, make)
-    # No more than the run can fill, with a row to spare so that the ring does not wrap.
-    capacity = min(config.replay.capacity, config.steps + 2 * config.num_envs)
-    size = ReplayBuffer.bytes_needed(interface, config.num_seeds, capacity)
-    advice = "lower replay.capacity or num_seeds" + (
-        ", or use device=cpu" * (device.type == "cuda")
+def _add_callbacks(
+    config: Config,
+    training: Training,
+    folder: Path,
+    make: EnvFactory,
+    cap: int | None,
+    task: dict[str, Any],
+) -> tuple[Monitor, Checkpoints, results.Results]:
+    log_period = config.log_every_steps or min(max(config.steps // 100, 1), 10_000)
+    monitor = Monitor(config.seeds, log_period, config.log_info, Divergence(config.gamma))
+    interface = asdict(training.agent.q.interface)
+    checkpoints = Checkpoints(
+        *(
+            training,
+            monitor,
+            folder,
+            {"config": asdict(config), "task": task, "interface": interface},
+        ),
+        every_steps=config.checkpoint_every,
+        every_seconds=config.checkpoint_every_seconds,
     )
-    memory.require_memory("the replay", size, device, advice)
-    shape = (config.num_seeds, config.num_envs)
-    return ReplayBuffer(interface, shape, capacity, config.n_step, config.gamma, device)
-
-
-def _start_envs(make: EnvFactory, agent: Agent) -> Envs:
-    config = agent.config
-    env_seeds = Streams(config.seeds, "envs").new_seeds(config.num_envs)
-    owners = np.repeat(config.seeds, config.num_envs).tolist()
-    with _naming_the_step(agent):
-        envs = start_envs(make, agent.q.interface, env_seeds, owners, config.num_workers)
-    agent.begin_episodes(envs.observation, np.ones(len(owners), bool))
-    return envs
-
-
-def _restore(checkpoints: Checkpoints) -> Any:
-    """Load the checkpoint, and return how far each TensorBoard log had got by then."""
-    folder, agent = checkpoints.folder, checkpoints.agent
-    path = folder / CHECKPOINT
-    if not path.exists() and not any(folder.glob("seed-*/policy.pt")):
-        return None  # It was killed before its first checkpoint, so it starts again.
-    content = storage.load(path, "checkpoint")
-    if change := fixed_change(content["config"], asdict(agent.config)):
-        raise UserError(f"{path} does not belong with config.yaml: {change}")
-    require(
-        content["interface"] == asdict(agent.q.interface),
-        f"the environment's observations or actions are no longer those of {path}",
+    evaluator = Evaluator(
+        *(make, config.seeds, config.gamma, cap, config.eval.num_envs, config.num_workers),
+        epsilon=config.eval.epsilon,
+        clip_rewards=config.normalize.clip_rewards,
+        vector_spec=vector_spec(config.env),
+        log_info=config.log_info,
+        say=lambda line: monitor.progress.say(line),
     )
-    done, episodes = content["agent"]["steps"], int(content["agent"]["episodes"].max())
-    require_effect(content["config"], agent.config, done, episodes)
-    if lost := checkpoints.restore(content):
-        warnings.warn(
-            f"{lost} of the environments could not be restored, and start a new episode",
-            stacklevel=1,
-        )
-    return content["events"]
-
-
-def _opening(agent: Agent, preset: str, device: torch.device, folder: Path) -> str:
-    config = agent.config
-    seeds = (
-        f"seed {config.seed}"
-        if config.num_seeds == 1
-        else f"seeds {config.seed} to {config.seeds[-1]}"
+    evaluations = Evaluations(
+        *(evaluator, -(-config.steps // config.eval.times)),
+        *(config.eval.curve_episodes, config.eval.episodes, checkpoints.interruptible),
     )
+    policy = {**_policy_settings(config), "network": asdict(config.network), "interface": interface}
+    best = KeepBest(folder, evaluations, policy) if config.keep_best else None
+    about = {"env": config.env.id, "task": task, "agent": config.agent}
+    ending = results.Results(folder, about, policy, monitor, evaluations, best)
+    stop = None if config.stop_at_return is None else StopAtReturn(config.stop_at_return)
+
+    users = [parts.resolve("callbacks", entry) for entry in config.callbacks]
+    # At the end they run backwards: the checkpoint, the final score, the files, the users'.
+    for callback in (*users, ending, best, stop, monitor, evaluations, checkpoints):
+        if callback is not None:
+            training.add(callback)
+    return monitor, checkpoints, ending
+
+
+def _restore(
+    config: Config, training: Training, checkpoints: Checkpoints, saved: dict[str, Any]
+) -> None:
+    checkpoints.restore(saved)
+    before = saved["config"]
+    if any(
+        before.get(key) != getattr(config, key) for key in ("steps", "stop_at_return", "callbacks")
+    ):
+        training.stop_asked[:] = False  # It is meant to go on.
+    training.check_stopped()
+    if lost := getattr(training.source, "lost", 0):
+        message = f"{lost} of the environments could not be restored, and start a new episode"
+        warnings.warn(message, stacklevel=1)
+
+
+def _opening(config: Config, agent: Agent, preset: str, device: str, folder: Path) -> str:
+    first, last = config.seeds[0], config.seeds[-1]
+    seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
     start = f", from step {agent.steps:,}" if agent.steps else ""
     return (
         f"{config.env.id}, agent {config.agent}, {seeds}, {config.steps:,} steps{start}\n"
-        f"  preset: {preset}\n  device: {hardware.device_name(device)}\n"
-        f"  folder: {terminal.shown(folder)}"
+        f"  preset: {preset}\n  observation: {reading.describe(agent.q.interface)}\n"
+        f"  device: {device}\n  folder: {terminal.shown(folder)}"
     )
 
 

@@ -34,7 +34,7 @@ class Workload:
         settings = {
             **{"agent": "vanilla", "loss": "huber", "seed": seed, "steps": self.steps},
             **{"network.hidden": self.hidden, "network.activation": "relu"},
-            **{"network.background": None, "mixed_precision": False},
+            **{"network.background": None, "mixed_precision": False, "eval.epsilon": 0},
             **{"learning_starts": LEARNING_STARTS, "replay.capacity": REPLAY},
             **{"lr.schedule": "constant", "lr.start": RATE},
             **{"epsilon.schedule": "linear", "epsilon.end": LAST_EPSILON},

@@ -11,7 +11,9 @@ import dqn
 from dqn.common.cli import CONF
 
 SEEDS = {"CartPole-v1": 100, "Acrobot-v1": 20, "MountainCar-v0": 20, "LunarLander-v3": 20}
-PAPERS_AGENTS = sorted({path.stem for path in (CONF / "agent").glob("*.yaml")} - {"default", "cql"})
+PAPERS_AGENTS = sorted(
+    {path.stem for path in (CONF / "agent").glob("*.yaml")} - {"default", "cql", "nature"}
+)
 
 
 def scaled_observations() -> gym.Env:

@@ -2,9 +2,10 @@ import itertools
 
 import pytest
 import torch
-from helpers import BRIEF
+from helpers import BRIEF, Crash
 
 import dqn
+from dqn.agent import Agent
 
 torch.set_num_threads(1)
 
@@ -23,3 +24,23 @@ def fit(tmp_path):
 @pytest.fixture
 def brief(fit):
     return lambda env="CartPole-v1", **settings: fit(env, **{**BRIEF, **settings})
+
+
+@pytest.fixture
+def crashed(brief, tmp_path, monkeypatch):
+    """Runs until a crash at step 600, after a checkpoint at step 480. Returns the folder."""
+
+    def run(env="CartPole-v1", **settings):
+        learn = Agent.update
+
+        def crash(agent):
+            if agent.steps >= 600:
+                raise Crash
+            return learn(agent)
+
+        with monkeypatch.context() as patch, pytest.raises(Crash):
+            patch.setattr(Agent, "update", crash)
+            brief(env, **{"checkpoint_every": 240, **settings})
+        return max(tmp_path.glob("run-*"))
+
+    return run

@@ -14,7 +14,7 @@ from toy_envs import Coin, Masked, Mdp
 from dqn import UserError
 from dqn.networks.heads import Categorical
 
-ONLINE = sorted({path.stem for path in (ROOT / "conf/agent").glob("*.yaml")} - {"cql"})
+ONLINE = sorted({path.stem for path in (ROOT / "conf/agent").glob("*.yaml")} - {"cql", "nature"})
 
 
 @pytest.mark.parametrize("agent", ONLINE)
@@ -33,12 +33,12 @@ def test_distributional_heads_recover_the_mean_and_the_spread(fit, head):
     run = fit(Coin, gamma=0.5, n_step=1, **sizes, **{"network.head": head, "eval.times": 1})
     q = run.policy().q
     with torch.no_grad():
-        outputs = q.network(q.encoder([torch.zeros(1, 1, dtype=torch.int64)]))[0, 0].numpy()
+        outputs = q.network(q.encoder(torch.zeros(1, 1, dtype=torch.int64))).outputs[0, 0].numpy()
     if isinstance(q.network.head, Categorical):
-        values = np.linspace(*q.network.head.support[0].tolist(), 51) * q.unit.size.item()
+        values = np.linspace(*q.network.head.support[0].tolist(), 51) * q.reward_scale.item()
         mass = np.exp(outputs[0]) / np.exp(outputs[0]).sum()
     else:
-        values, mass = outputs[0] * q.unit.size.item(), np.full(16, 1 / 16)
+        values, mass = outputs[0] * q.reward_scale.item(), np.full(16, 1 / 16)
     mean = mass @ values
     assert mean == pytest.approx(1.5, abs=0.1)
     assert math.sqrt(mass @ (values - mean) ** 2) == pytest.approx(math.sqrt(1.25), abs=0.12)
@@ -67,20 +67,20 @@ def test_parts_compose_with_masks_and_independent_seeds(brief, h, r):
 
 
 def test_dueling_adds_a_value_to_centred_advantages():
-    agent, envs = make_agent(Masked, network={"dueling": True, "hidden": []})
+    agent, source = make_agent(Masked, network={"dueling": True, "hidden": []})
     output = agent.q.network.layers[0]
     with torch.no_grad():
         output.weight.zero_()
         output.bias.copy_(torch.tensor([10.0, 1, 2, 6]))
-    assert agent.q.on_host(envs.observation)[0, 0].tolist() == [-np.inf, 9, 13]
+    assert agent.q.on_host(source.envs.observation)[0, 0].tolist() == [-np.inf, 9, 13]
 
 
 def test_noisy_layers_explore_while_acting_and_are_silent_in_evaluation():
-    agent, envs = make_agent(Mdp, exploration={"rule": "noisy"})
-    play(agent, envs, 5)
-    agent.learn()
+    agent, source = make_agent(Mdp, exploration={"rule": "noisy"})
+    play(agent, source, 5)
+    agent.update()
     seen = [np.zeros(8, np.int64)]
-    assert {agent.act(seen)[0] for _ in range(200)} == {0, 1}
+    assert {agent.act(seen).action[0] for _ in range(200)} == {0, 1}
     agent.q.network.set_noise(None)
     assert np.array_equal(agent.q.on_host(seen), agent.q.on_host(seen))
 

@@ -1,6 +1,7 @@
 """Captured functions against the same functions run by PyTorch."""
 
-import random
+import re
+import warnings
 
 import numpy as np
 import pytest
@@ -8,143 +9,164 @@ import torch
 from helpers import AGENT_CASES, command, make_agent, play, weights
 from torch import nn
 
-import dqn
-from dqn import losses
-from dqn.capture import Captured, recording
-from dqn.learner import Learner
+from dqn.capture import Captured, NotCaptured, native, recording
+from dqn.capture.native import elementwise, machine
 
 CPU = torch.device("cpu")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = pytest.mark.filterwarnings("error::dqn.capture.NotCaptured")
 
 
 def learned(case, device, capture, updates=12):
     make, options = AGENT_CASES[case]
     options = {**options, "capture": capture, "optimizer.eps": 1e-3, "lr.start": 1e-3}
-    agent, envs = make_agent(make, device, num_seeds=2, **options)
-    play(agent, envs, 30)
+    agent, source = make_agent(make, device, num_seeds=2, **options)
+    play(agent, source, 30)
     for _ in range(updates):
         agent.steps += 4000  # so that the rate and the importance weights change
-        agent.learn()
+        agent.update()
+    play(agent, source, 1)
     agent.q.network.set_noise(None)
-    return agent.learner.state_dict()["q"], agent.last_update, agent.q.on_host(envs.observation)
+    return (
+        agent.q.state_dict(),
+        agent.metrics,
+        agent.q.on_host(source.envs.observation, agent._forward),
+    )
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("case", AGENT_CASES)
-def test_captured_learning_matches_eager_learning(case, device):
-    eager, captured = (learned(case, device, capture) for capture in (False, True))
-    torch.testing.assert_close(captured, eager, rtol=2e-3, atol=2e-4)
+def test_captured_learning_matches_plain_learning(case, device):
+    plain, captured = (learned(case, device, capture) for capture in (False, True))
+    torch.testing.assert_close(captured, plain, rtol=2e-3, atol=2e-4)
 
 
-@pytest.mark.parametrize(
-    "agent",
-    "default vanilla dueling prioritized noisy c51 qr iqn munchausen rainbow".split(),  # noqa: SIM905
-)
-def test_every_named_agent_is_captured_by_default(brief, agent):
-    by_default, insisting = brief(agent=agent), brief(agent=agent, capture=True)
-    assert torch.equal(weights(by_default.folder), weights(insisting.folder))
-
-
-def test_capturing_imports_no_compiler(tmp_path):
-    script = "import sys, dqn; dqn.fit(steps=1100, quiet=True); "
-    script += "print('torch._dynamo' in sys.modules)"
+def test_a_long_run_is_captured_and_a_short_one_imports_no_compiler(tmp_path):
+    script = "import sys, dqn\nfor steps in (1100, 10**6):\n"
+    script += (
+        "    dqn.fit(steps=steps, stop_at_return=0, eval={'times': steps // 1100}, quiet=True)\n"
+    )
+    script += "    print('torch._dynamo' in sys.modules)"
     (tmp_path / "script.py").write_text(script)
-    assert command(module="script", cwd=tmp_path).stdout == "False\n"
+    done = command(module="script", cwd=tmp_path)
+    assert (done.stdout, done.stderr) == ("False\nTrue\n", "")
 
 
-def test_each_call_changes_state_once_and_python_seldom_runs():
-    total, python_calls = torch.zeros(2), []
+def test_each_call_changes_state_once():
+    total = torch.zeros(2)
 
     def accumulate(x):
-        python_calls.append(1)
-        scratch = torch.zeros(2)  # must be cleared again by every call
+        scratch = torch.tensor([0.0, 1.0])  # must be as written at every call
         scratch += x
         return total.add_(scratch) * 2
 
-    captured = Captured(accumulate, CPU, True)
+    captured = Captured(accumulate, CPU)
     for number in range(1, 101):
-        result = captured(np.array([number, 1], np.float32))
+        result = captured(np.array([number, 0], np.float32))
     assert (total.tolist(), result.tolist()) == ([5050, 100], [10100, 200])
-    assert len(python_calls) == 3
 
 
-UNREPEATABLE = {
-    "steer Python": lambda x: x * 2 if x.sum() > 0 else x * 3,
-    "random numbers": lambda x: x + (torch.rand(1) > 2),
-    "NumPy's data": lambda x: x + torch.from_numpy(np.ones(1, np.float32)),
+def test_what_the_function_keeps_outlasts_the_next_call():
+    latest = {}
+
+    def keep(x):
+        latest["input"], latest["twice"] = x, (twice := 2 * x)
+        return twice
+
+    captured, kept = Captured(keep, CPU), []
+    for number in range(4):
+        captured(np.array([number], np.float32))
+        kept.append(dict(latest))
+    assert [(x["input"].item(), x["twice"].item()) for x in kept] == [(n, 2 * n) for n in range(4)]
+
+
+def test_a_rare_change_is_followed_and_stays_captured():
+    settings = {"factor": 2.0, "shift": torch.zeros(1)}
+    captured, x = (
+        Captured(lambda x: x * settings["factor"] + settings["shift"], CPU),
+        np.ones(1, "f"),
+    )
+    assert captured(x) == 2
+    settings["factor"] = 3.0
+    assert captured(x) == 3
+    settings["shift"] = torch.ones(1)
+    assert captured(x) == 4
+    assert (captured.changes, captured.given_up) == (2, None)
+
+
+TABLE = np.ones(1, np.float32)
+NOT_CAPTURED = {
+    "Python is needed.*torch.where": lambda x: x * 2 if x.sum() > 0 else x * 3,
+    "`.*torch.rand.*random numbers.*batch.rng": lambda x: x + (torch.rand(1) > 2),
+    "np.random.*random numbers": lambda x: x + (np.random.rand() > 2),
+    "reads an array": lambda x: x + torch.from_numpy(TABLE),
     "complex": lambda x: (torch.fft.fft(x) * torch.fft.fft(x).conj()).real,
     "statistics": lambda x: nn.functional.batch_norm(x[None], torch.zeros(1), torch.ones(1)),
+    "test_capture.py:": lambda x: x[x > 0].sum() + x,
 }
 
 
-@pytest.mark.parametrize("cause", UNREPEATABLE)
-def test_what_cannot_be_repeated_runs_eagerly_or_is_refused(cause):
-    count = torch.zeros(())
+@pytest.mark.parametrize("cause", NOT_CAPTURED)
+def test_what_cannot_be_repeated_runs_plainly_and_one_line_says_why(cause):
+    count, function = torch.zeros(()), NOT_CAPTURED[cause]
 
-    def function(x):
+    def counted(x):
         count.add_(1)
-        return UNREPEATABLE[cause](x)
+        return function(x)
 
-    captured = Captured(function, CPU, None)
-    with pytest.warns(UserWarning, match=f"not captured.*{cause}"):
-        for x in np.array([[1], [-1]], np.float32):
-            assert captured(x) == UNREPEATABLE[cause](torch.from_numpy(x))
-    assert count == 2
-    with pytest.raises(dqn.UserError, match=cause):
-        Captured(function, CPU, True)(x)
+    captured = Captured(counted, CPU)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for x in np.array([[1], [-1], [2], [3], [-4], [5]], np.float32):
+            TABLE[:] = x
+            assert captured(x) == function(torch.from_numpy(x))
+    assert count == 6
+    if cause != "reads an array" or caught:  # An array that stays in place is followed.
+        [line] = [str(each.message) for each in caught]
+        assert "\n" not in line and re.search(cause, line), line
 
 
-def test_a_recording_is_bounded_in_size(monkeypatch):
+def test_work_too_large_to_record_runs_plainly(monkeypatch):
     monkeypatch.setattr(recording, "MAX_BYTES", 1000)
-    with pytest.raises(dqn.UserError, match="would take over"):
-        Captured(torch.exp, CPU, True)(np.zeros(1000))
+    captured = Captured(lambda x: x.exp(), CPU)
+    assert captured(np.zeros(1000)).sum() == 1000
+    assert "would take over" in captured.given_up
 
 
-def drifting_loss(error):
-    return random.random() * error * error
+def wrong_kernel(monkeypatch):
+    def slightly_off(code, *arguments):
+        elementwise._apply(lambda x: 1.01 * elementwise.FORMULAS["silu"](x), code, *arguments)
+
+    monkeypatch.setitem(native.KERNELS, "silu", slightly_off)
 
 
-def test_an_edit_that_reads_a_changing_python_value_is_caught(brief, monkeypatch):
-    monkeypatch.setitem(losses.LOSSES, "huber", drifting_loss)
-    with pytest.raises(dqn.UserError, match="Python value that has changed"):
-        brief(loss="huber")
+def wrong_optimizer_kernel(monkeypatch):
+    def ascends(code, *arguments, **options):
+        elementwise.adam(code, *arguments, **{**options, "beta1": 0.5})
+
+    monkeypatch.setitem(native.KERNELS, "_fused_adam", ascends)
 
 
-def test_a_part_from_outside_runs_its_python_in_every_update(brief):
-    calls = []
+def no_compiler(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("no target for this processor")
 
-    def loss(error):
-        calls.append(1)
-        return error * error / len(calls)
-
-    assert brief(loss=loss).results[0]["updates"] == len(calls) == 90
+    monkeypatch.setattr(machine.Machine, "compile", fail)
 
 
-def test_sampling_is_still_right_when_it_alone_is_captured(brief):
-    options = {"loss": lambda error: error * error, "agent": "prioritized", "lr.start": 1e-4}
-    partly, eager = brief(**options), brief(**options, capture=False)
-    torch.testing.assert_close(weights(partly.folder), weights(eager.folder), rtol=1e-3, atol=1e-4)
-
-
-@pytest.mark.parametrize("edit", ["reads", "sets"])
-def test_an_edit_that_counts_updates_runs_uncaptured(brief, monkeypatch, edit):
-    update, counts = Learner.update, []
-
-    def edited(learner, batch, rates):
-        if edit == "sets":
-            learner.count = getattr(learner, "count", -1) + 1
-        counts.append(learner.count if edit == "sets" else learner.updates)
-        return update(learner, batch, rates)
-
-    monkeypatch.setattr(Learner, "update", edited)
-    with pytest.warns(UserWarning, match=f"the update {edit} Learner"):
-        brief()
-    assert counts == list(range(90))
-
-
-def in_inference_mode(x):
-    with torch.inference_mode():  # where `to` and `reshape` arrive as views, even when they copy
-        return x.mT.reshape(-1).to(torch.float64)
+@pytest.mark.parametrize(
+    ("fault", "line"),
+    [
+        (wrong_kernel, "the compiled silu disagrees with PyTorch"),
+        (wrong_optimizer_kernel, "the compiled _fused_adam_ disagrees with PyTorch"),
+        (no_compiler, r"compiling it failed \(no target"),
+    ],
+)
+def test_the_first_call_is_checked_and_leaves_no_trace(brief, monkeypatch, fault, line):
+    plain = brief(capture=False)
+    fault(monkeypatch)
+    with pytest.warns(NotCaptured, match=line):
+        checked = brief(capture=True)
+    assert torch.equal(weights(checked.folder), weights(plain.folder))
 
 
 @pytest.mark.parametrize(
@@ -154,11 +176,13 @@ def in_inference_mode(x):
         lambda x: nn.functional.binary_cross_entropy(x.sigmoid(), (x > 0).float()),
         lambda x: x[:, :0].mean(-1),
         lambda x: x.max(-1).indices + x.sort(0).values[..., 0],
-        in_inference_mode,
+        lambda x: x[0][torch.arange(3), x[1].argmax(-1)],
+        lambda x: x * np.log(2) + torch.from_numpy(np.tanh(x.numpy())),
+        lambda x: nn.functional.one_hot(x.argmax(-1), 4),
     ],
 )
 def test_operators_that_an_edit_may_bring_in(function):
-    captured = Captured(function, CPU, True)
+    captured = Captured(function, CPU)
     for x in np.random.default_rng(0).standard_normal((3, 2, 3, 4), np.float32):
         torch.testing.assert_close(captured(x), function(torch.from_numpy(x)), equal_nan=True)
 

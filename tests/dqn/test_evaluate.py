@@ -59,7 +59,7 @@ def test_bad_input_names_its_cause(brief, tmp_path):
         (tmp_path / "absent", {}, "there is no run at"),
         (tmp_path, {}, "holds no policy.pt"),
         (alone, {}, "name its environment"),
-        (alone, {"env": "Acrobot-v1"}, r"takes observation of shape \(4,\).*gives .* \(6,\)"),
+        (alone, {"env": "Acrobot-v1"}, r"it has observation of shape \(6,\), not .*\(4,\)"),
         (run.folder, {"episodes": 0}, "episodes must be at least 1"),
         (run.folder, {"episode": 5}, "Did you mean episodes"),
         (run.folder, {"torso": "torch.nn:Identity"}, "no torso of its own"),

@@ -6,8 +6,8 @@ from toy_envs import Endless
 import dqn
 from dqn.envs.config import EnvConfig
 from dqn.envs.vectorised import vector_spec
-from dqn.evaluation import Evaluator
-from dqn.streams import Streams
+from dqn.run.scoring import Evaluator
+from dqn.tensors.rng import Rng
 
 
 class ShortOrLong(gym.Env):
@@ -33,7 +33,7 @@ def test_each_environment_plays_a_fixed_quota():
     agent, _ = make_agent(ShortOrLong, num_seeds=2)
     ShortOrLong.made = 0
     evaluator = Evaluator(ShortOrLong, [0, 1], gamma=0.5, cap=None, num_envs=2)
-    scores = evaluator(agent.q, 7, Streams([0, 1], "evaluation"))
+    scores = evaluator(agent.q, 7, Rng([0, 1], "evaluation"))
     assert scores.returns.tolist() == [[1, 50, 1, 50, 1, 50, 1]] * 2
     assert scores.discounted[0, :2].round(6).tolist() == [1, 2]
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from dqn.exploration import ExtendedEpsilonGreedy, boltzmann, epsilon_greedy
-from dqn.streams import Streams
+from dqn.tensors.rng import Rng
 
 ENVS = 20_000
 
 
 def shares(rule, q, epsilon, **kwargs):
     q = np.tile(np.array(q, float), (1, ENVS, 1))
-    actions = rule(q, np.array([[epsilon]]), Streams([0], "exploration"), **kwargs)
+    actions = rule(q, np.array([[epsilon]]), Rng([0], "exploration"), **kwargs)
     return np.bincount(actions[0], minlength=q.shape[-1]) / ENVS
 
 
@@ -36,7 +36,7 @@ def test_boltzmann_draws_from_the_softmax():
 
 
 def test_extended_exploration_holds_actions_for_zeta_durations():
-    rule, random = ExtendedEpsilonGreedy((1, ENVS)), Streams([0], "exploration")
+    rule, random = ExtendedEpsilonGreedy((1, ENVS)), Rng([0], "exploration")
     q = np.tile([0.0, 0.0, 1.0], (1, ENVS, 1))
     first = rule(q, np.ones((1, 1)), random).copy()
     second = rule(q, np.zeros((1, 1)), random)

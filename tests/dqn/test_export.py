@@ -153,6 +153,6 @@ def test_a_model_that_disagrees_with_the_policy_is_not_written(brief):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr("dqn.export.find_spec", lambda name: None)
+    monkeypatch.setattr("dqn.common.extras.find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"pip install '\.\[onnx\]'"):
         export("anything")

@@ -55,14 +55,14 @@ RAINBOW = {"network.head": "categorical", "replay.sampler": "prioritized"}
 def test_one_seed_diverging_does_not_spoil_the_others(brief, monkeypatch, settings):
     settings = {"num_seeds": 3, "checkpoint_every": 160, **settings}
     healthy = brief("Taxi-v4", **settings)
-    learn = Agent.learn
+    learn = Agent.update
 
     def poisoned(agent):
         if agent.steps == 360:
             agent.learner.optimizer.weights.values[1] = float("nan")
-        learn(agent)
+        return learn(agent)
 
-    monkeypatch.setattr(Agent, "learn", poisoned)
+    monkeypatch.setattr(Agent, "update", poisoned)
     with pytest.raises(
         dqn.Diverged, match="seed 1 diverged by step 400: the loss is nan"
     ) as caught:

@@ -21,36 +21,61 @@ def plain_copy(network, seed):
     return nn.Sequential(*layers[:-2])
 
 
+class GravesRMSProp(torch.optim.Optimizer):
+    """Equations 38 to 41 of Graves 2013, with no momentum."""
+
+    def __init__(self, parameters, lr, eps):
+        super().__init__(parameters, {"lr": lr, "eps": eps})
+
+    def step(self):
+        [group] = self.param_groups
+        for w in group["params"]:
+            n, g = self.state[w].get("moments", (0, 0))
+            n, g = self.state[w]["moments"] = 0.95 * n + 0.05 * w.grad**2, 0.95 * g + 0.05 * w.grad
+            w.data -= group["lr"] * w.grad / (n - g**2 + group["eps"]).sqrt()
+
+
 OPTIMIZERS = {
-    "adam": torch.optim.Adam,
-    "rmsprop": partial(torch.optim.RMSprop, alpha=0.95, centered=True),
+    "adam": ({}, torch.optim.Adam),
+    "adamw": ({"weight_decay": 2.0}, partial(torch.optim.AdamW, weight_decay=2.0)),
+    "radam": ({}, torch.optim.RAdam),
+    "rmsprop": ({}, GravesRMSProp),
+    "rmsprop ": (
+        {"eps_inside_root": False},
+        partial(torch.optim.RMSprop, alpha=0.95, centered=True),
+    ),
+    "torch.optim:Adamax": ({"betas": [0.5, 0.9]}, partial(torch.optim.Adamax, betas=(0.5, 0.9))),
 }
 
 
-@pytest.mark.parametrize(
-    ("rule", "name"), [("max", "adam"), ("double", "adam"), ("double", "rmsprop")]
-)
+@pytest.mark.parametrize(("rule", "name"), [("max", "adam"), *(("double", x) for x in OPTIMIZERS)])
 def test_updates_equal_those_of_textbook_pytorch(rule, name):
-    optimizer = {"name": name, "max_grad_norm": 0.5, "eps": 1e-4}
+    optimizer = {
+        "name": name.strip(),
+        "kwargs": OPTIMIZERS[name][0],
+        "max_grad_norm": 0.5,
+        "eps": 1e-4,
+    }
     options = {"target_rule": rule, "optimizer": optimizer, "normalize.observations": False}
-    agent, envs = make_agent(cartpole, num_seeds=2, **options)
-    play(agent, envs, 30)
+    agent, source = make_agent(cartpole, num_seeds=2, **options)
+    play(agent, source, 30)
     batches = [sample(agent) for _ in range(10)]
     pairs = [
         (plain_copy(agent.q.network, seed), plain_copy(agent.q.network, seed)) for seed in (0, 1)
     ]
     for batch in batches:
-        agent.learner.update(batch, torch.tensor([0.003]))
+        agent.learner.gradient_step(batch, torch.tensor([0.003]))
+        agent.learner.optimizer.after_step(np.array([0.003]))
 
     for seed, (online, target) in enumerate(pairs):
-        descent = OPTIMIZERS[name](online.parameters(), lr=0.003, eps=1e-4)
+        descent = OPTIMIZERS[name][1](online.parameters(), lr=0.003, eps=1e-4)
         for batch in batches:
-            rows, after = torch.arange(128), batch.next_observation[0][seed]
+            rows, after = torch.arange(128), batch.next_observation[seed]
             with torch.no_grad():
                 best = (online if rule == "double" else target)(after).argmax(1)
-                y = batch.reward[seed] + batch.discount[seed] * target(after)[rows, best]
+                y = batch.reward[seed].float() + batch.discount[seed] * target(after)[rows, best]
             descent.zero_grad()
-            q = online(batch.observation[0][seed])[rows, batch.action[seed]]
+            q = online(batch.observation[seed])[rows, batch.action[seed]]
             nn.functional.mse_loss(q, y).backward()
             nn.utils.clip_grad_norm_(online.parameters(), 0.5)
             descent.step()
@@ -74,14 +99,14 @@ class OneDevice(TorchDispatchMode):
 @pytest.mark.parametrize("case", AGENT_CASES)
 def test_learning_neither_mixes_devices_nor_waits_for_the_host(case):
     make, options = AGENT_CASES[case]
-    agent, envs = make_agent(make, "meta", num_seeds=2, **options)
+    agent, source = make_agent(make, "meta", num_seeds=2, **options)
     with OneDevice():
-        play(agent, envs, 30)
+        play(agent, source, 30)
         for _ in range(2):
-            agent.learn()
-    assert agent.last_update.loss.device.type == "meta"
+            agent.update()
+    assert agent.metrics["loss"].device.type == "meta"
     with pytest.raises((RuntimeError, NotImplementedError)):
-        agent.last_update.loss.sum().item()
+        agent.metrics["loss"].sum().item()
 
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -93,11 +118,11 @@ def test_cuda_updates_match_the_cpu(case):
     make, options = AGENT_CASES[case]
     losses = []
     for device in ("cpu", "cuda"):
-        agent, envs = make_agent(make, device, num_seeds=2, **options)
-        play(agent, envs, 30)
+        agent, source = make_agent(make, device, num_seeds=2, **options)
+        play(agent, source, 30)
         for _ in range(3):
-            agent.learn()
-        losses.append(agent.last_update.loss.mean(1).cpu())
+            agent.update()
+        losses.append(agent.metrics["loss"].mean(1).cpu())
     torch.testing.assert_close(*losses, rtol=2e-2, atol=1e-3)
 
 

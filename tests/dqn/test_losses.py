@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from dqn import losses, targets
-from dqn.config import NetworkConfig
-from dqn.networks import kernels
 from dqn.networks.heads import Categorical, Head, Quantile
 from dqn.networks.layers import NoisyDense
-from dqn.streams import Streams
+from dqn.tensors import operators
+from dqn.tensors.rng import Rng
 
 
 def one(*values):
@@ -33,7 +32,7 @@ def backed_up(rule, target_next, online_next=(), target_now=(), **options):
     q = targets.Estimates(one(*target_next), lambda: one(*online_next), lambda: one(*target_now))
     discount = tensor([[0.5]])
     backup = rule(q, tensor([[0]]), tensor([[1.0]]), discount, **options)
-    return Head().target(q.target_next, backup.follow, backup.reward, discount).item()
+    return Head().target(backup.follow(q.target_next), backup.reward, discount).item()
 
 
 def test_max_and_double_targets():
@@ -72,37 +71,43 @@ def test_projection(values, expected):
 @settings(max_examples=50, deadline=None, derandomize=True)
 @given(reward=st.floats(-1e4, 1e4), discount=st.sampled_from([0, 0.5, 0.99]))
 def test_the_default_support_never_clips(reward, discount):
-    head = Categorical(NetworkConfig(atoms=11), 1)
+    head = Categorical(1, 11, None)
     head.support.copy_(tensor([[-1.0, 3.0]]))
     logits = torch.linspace(0, 2, 11).view(1, 1, 1, 11)
     expected = reward + discount * head.q_values(logits).item()
-    target = head.target(logits, lambda x: x[:, :, 0], tensor([[reward]]), tensor([[discount]]))
-    assert target.exp().sum().item() == pytest.approx(1)
-    assert head.q_values(target).item() == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    target = head.target(head.bootstrap(logits)[:, :, 0], tensor([[reward]]), tensor([[discount]]))
+    assert target.sum().item() == pytest.approx(1)
+    assert head.q_values(target.log()[:, :, None]).item() == pytest.approx(
+        expected, rel=1e-3, abs=1e-3
+    )
 
 
-def test_categorical_loss():
-    head = Categorical(NetworkConfig(atoms=2, value_min=0, value_max=1), 1)
-    loss = head.loss(one(0, math.log(3)), one(0.5, 0.5).log(), losses.squared)
-    assert loss.item() == pytest.approx(-0.5 * math.log(1 / 4) - 0.5 * math.log(3 / 4))
+def test_the_categorical_loss_and_priority_are_the_kl_divergence():
+    head = Categorical(1, 2, (0, 1))
+    loss = head.loss(one(0, math.log(3)), one(0.5, 0.5), None, None)
+    assert loss.item() == pytest.approx(0.5 * math.log(0.5 / 0.25) + 0.5 * math.log(0.5 / 0.75))
+    assert head.priority(loss, None) == loss
+    # A perfect fit has no priority, however uncertain the return is.
+    assert head.loss(one(0, math.log(3)), one(0.25, 0.75), None, None).abs() < 1e-7
+    assert head.loss(one(0, math.log(3)), one(0, 1), None, None) == pytest.approx(-math.log(0.75))
 
 
 def test_quantile_loss():
-    head = Quantile(NetworkConfig(quantiles=2), 1)
+    head = Quantile(1, 2)
     # At tau 1/4 the errors are 0.5 and 4; at tau 3/4 they are -1.5 and 2.
     chosen, target = one(0, 2), one(0.5, 4)
     absolute = (0.25 * 0.5 + 0.25 * 4) / 2 + (0.25 * 1.5 + 0.75 * 2) / 2
     huber = (0.25 * 0.125 + 0.25 * 3.5) / 2 + (0.25 * 1.0 + 0.75 * 1.5) / 2
-    assert head.loss(chosen, target, torch.abs).item() == absolute
-    assert head.loss(chosen, target, losses.huber).item() == huber
+    assert head.loss(chosen, target, torch.abs, None).item() == absolute
+    assert head.loss(chosen, target, losses.huber, None).item() == huber
 
 
 def test_noisy_layer():
-    layer, x = NoisyDense(16, 3, Streams([0], "weights")), torch.ones(1, 2, 16)
+    layer, x = NoisyDense(16, 3, Rng([0], "weights")), torch.ones(1, 2, 16)
     assert layer.weight_sigma.unique().tolist() == layer.bias_sigma.unique().tolist() == [0.125]
     plain = x @ layer.weight + layer.bias
     torch.testing.assert_close(layer.train()(x), plain)
-    layer.set_noise(Streams([0], "noise"))
+    layer.set_noise(Rng([0], "noise"))
     input_noise, output_noise = layer.noise[..., :16], layer.noise[..., 16:]
     weight = layer.weight + 0.125 * input_noise.mT * output_noise
     noisy = x @ weight + layer.bias + 0.125 * output_noise
@@ -115,16 +120,16 @@ def test_noisy_layer():
 @pytest.mark.parametrize("seeds", [1, 2])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
 def test_the_kernel_for_large_layers_equals_baddbmm(seeds, dtype, tolerance):
-    if dtype is torch.bfloat16 and not kernels.has_bfloat16(torch.device("cpu")):
+    if dtype is torch.bfloat16 and not operators.has_bfloat16(torch.device("cpu")):
         pytest.skip("this processor has no bfloat16")
     random = np.random.default_rng(0)
     shapes = [(seeds, 65, 300), (seeds, 300, 200), (seeds, 1, 200), (seeds, 65, 200)]
     x, weight, bias, upstream = (
         tensor(random.normal(size=s)).float().requires_grad_() for s in shapes
     )
-    assert kernels.LARGE < 65 * 300 * 200
+    assert operators.LARGE < 65 * 300 * 200
     results = []
-    for y in (kernels.affine(x.to(dtype), weight, bias).float(), torch.baddbmm(bias, x, weight)):
+    for y in (operators.affine(x.to(dtype), weight, bias).float(), torch.baddbmm(bias, x, weight)):
         results.append([y, *torch.autograd.grad(y, [x, weight, bias], upstream)])
     for ours, reference in zip(*results, strict=True):
         assert (ours - reference).abs().max() < tolerance * reference.abs().max()

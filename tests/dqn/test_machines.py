@@ -13,8 +13,10 @@ from helpers import BRIEF, ENVIRON, command
 from toy_envs import Counter
 
 from dqn import UserError, storage
+from dqn.capture.causes import NotRepeatable
 from dqn.capture.cuda import CudaGraph
-from dqn.run import hardware, memory
+from dqn.run import hardware
+from dqn.tensors import memory
 
 WITHOUT_LINUX = """
 import os, signal, sys
@@ -143,10 +145,29 @@ def test_a_run_records_its_device(brief):
     assert brief().results[0]["device"] == "cpu"
 
 
-def test_nothing_is_collected_while_a_cuda_graph_is_captured(monkeypatch):
+def graph_of(function):
+    graph = torch.fx.Graph()
+    graph.output([graph.call_function(function, (graph.placeholder("x"),))])
+    return torch.fx.GraphModule({}, graph)
+
+
+def test_a_cuda_graph_is_captured_without_collecting_and_leaves_no_trace(monkeypatch):
     monkeypatch.setattr(torch, "cuda", mock.MagicMock())
-    graph = CudaGraph(gc.isenabled, [], torch.device("cpu"))
-    assert [graph() for _ in range(4)] == [True, True, True, False] and gc.isenabled()
+    total, collecting = torch.zeros(2), []
+
+    def add(x):
+        collecting.append(gc.isenabled())
+        return x.add_(1) * 2 if collecting[-1] else torch.full((2,), 2.0)  # Capturing runs nothing.
+
+    torch.cuda.CUDAGraph().replay = lambda: total.add_(1)
+    CudaGraph(graph_of(add), [total])
+    assert collecting == [True, True, True, True, False] and gc.isenabled()
+    assert total.tolist() == [0, 0]
+
+    torch.cuda.CUDAGraph().replay = lambda: total.add_(3)
+    with pytest.raises(NotRepeatable, match="the CUDA graph disagrees with PyTorch"):
+        CudaGraph(graph_of(add), [total])
+    assert total.tolist() == [0, 0]
 
 
 def test_a_checkpoint_holds_only_the_filled_part_of_the_replay(brief, tmp_path, monkeypatch):

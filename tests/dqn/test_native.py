@@ -9,12 +9,36 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
+from torch.utils import _pytree as pytree
 
-from dqn.capture import Captured, kernels, native
+from dqn.capture import Captured, binding, native
 from dqn.capture.native import machine
+from dqn.capture.tape import Tape
 
 CPU = torch.device("cpu")
 aten = torch.ops.aten
+
+
+class Taped:
+    """A function on a tape, as one node of a graph, so that no time goes on tracing it."""
+
+    def __init__(self, function):
+        self.function, self.tape = function, None
+
+    def __call__(self, *arrays):
+        if self.tape is None:
+            self.inputs = [torch.from_numpy(array.copy()) for array in arrays]
+            graph = torch.fx.Graph()
+            nodes = tuple(graph.placeholder(f"x{at}") for at in range(len(arrays)))
+            graph.output(graph.call_function(self.flat, nodes))
+            self.tape = Tape(torch.fx.GraphModule({}, graph), self.inputs)
+        for tensor, array in zip(self.inputs, arrays, strict=True):
+            tensor.copy_(torch.from_numpy(array))
+        return pytree.tree_unflatten(self.tape(), self.structure)
+
+    def flat(self, *inputs):
+        outputs, self.structure = pytree.tree_flatten(self.function(*inputs))
+        return outputs
 
 
 def gradients(function, *inputs):
@@ -47,12 +71,17 @@ def onednn(x, y, i):
 # x and y are [seeds, rows, columns], and i holds column numbers in the same shape. Each case has
 # forms that the kernel takes, and forms that it must leave to PyTorch.
 OPERATORS = {
+    "__rshift__": lambda x, y, i: ((i - 3) * 2**40 >> 31, i >> i % 5),
     "_fused_adam": lambda *a: (adam(*a), adam(*a, weight_decay=0.1), adam(*a, maximize=True)),
     "_linear_pointwise": onednn,
     "_to_copy": lambda x, y, i: (x.long(), i.bool(), x.double(), x.bfloat16(), i.byte().float()),
     "abs": lambda x, y, i: (x.abs(), (-i).abs()),
     "add": lambda x, y, i: (x + y, x + y[:, :1], x + 2, i + 1, i + 0.5, x.add(y, alpha=3), x + i),
     "addcmul": lambda x, y, i: (x.addcmul(x, y[..., :1]), x.clone().addcmul_(x, y, value=2)),
+    "addmm": lambda x, y, i: (
+        F.linear(x[0], y[0], y[0, :, 0]),
+        x[0, :, :1].addmm(x[0], y[0].T, beta=2),
+    ),
     "amax": lambda x, y, i: (x.amax(1, True), x.amax(-1), x.amax(), i.amax(0)),
     "amin": lambda x, y, i: (x.amin(1), x.double().amin(-1, True)),
     "argmax": lambda x, y, i: (x.argmax(-1), i.float().argmax(1, True), i.argmax(-1), x.argmax()),
@@ -62,6 +91,8 @@ OPERATORS = {
         (x @ y.mT).baddbmm_(x, y.mT),
         y[:, :1].baddbmm(x.mT, y, alpha=2),
     ),
+    "bitwise_and": lambda x, y, i: ((i - 3) & 2**40 - 2, i & (i + 1), (x > 0) & (y > 0)),
+    "bitwise_xor": lambda x, y, i: (-i ^ (i + 1), (x > 0) ^ (y > 0)),
     "bmm": lambda x, y, i: (x @ y.mT, x.mT @ y, x[:, ::2] @ y.mT, x[:, :1].expand_as(x) @ y.mT),
     "clamp": lambda x, y, i: (
         x.clamp(-1, 0.5),
@@ -104,6 +135,7 @@ OPERATORS = {
     "maximum": lambda x, y, i: (x.maximum(y), i.maximum(1 - i)),
     "mean": lambda x, y, i: (x.mean(1, True), x.mean(), torch.stack([x, y], 2).mean(2, True)),
     "minimum": lambda x, y, i: x.minimum(y[:1]),
+    "mm": lambda x, y, i: (x[0] @ y[0].T, x[0].T @ y[0]),
     "mul": lambda x, y, i: (x * y, x * (y > 0), (x > 0) * (y > 0), x.clone().mul_(y), i * 2),
     "native_layer_norm": lambda x, y, i: [
         F.layer_norm(x, x.shape[-1:], weight) for weight in (None, y[0, 0])
@@ -151,15 +183,15 @@ def check(name, shape):
     """Returns whether the operator's kernel ran. The recording has other values than the call."""
     if OPERATORS[name] is None:
         pytest.skip("needs oneDNN")
-    captured, taken = Captured(OPERATORS[name], CPU, True), set()
+    captured, taken = Taped(OPERATORS[name]), set()
 
     def spy(name, *arguments):
         if kernel := native.kernel_for(name, *arguments):
-            taken.add(name.removesuffix("_"))
+            taken.update([name, name.removesuffix("_")])
         return kernel
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels, "kernel_for", spy)
+        patch.setattr(binding, "kernel_for", spy)
         captured(*inputs(shape, 0))
     arrays = inputs(shape, 1)
     expected = OPERATORS[name](*map(torch.from_numpy, arrays))
@@ -187,7 +219,7 @@ def test_the_kernels_of_older_processors(processor, monkeypatch):
         pytest.skip("needs AVX2")
     machine.this_machine()
     older = machine.Machine(*processor)
-    for module in (kernels, native):
+    for module in (binding, native):
         monkeypatch.setattr(module, "this_machine", lambda: older)
     assert all(check(name, (2, 13, 37)) for name, case in OPERATORS.items() if case)
 
@@ -202,14 +234,12 @@ def test_infinities_and_nan_spread_as_in_pytorch(name):
     special = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-30, 88.0, -88.0, 1e30]
     x[0, :, :9], y[0, :, :9] = np.meshgrid(special, special)
     expected = OPERATORS[name](*map(torch.from_numpy, (x, y, i)))
-    torch.testing.assert_close(
-        Captured(OPERATORS[name], CPU, True)(x, y, i), expected, equal_nan=True
-    )
+    torch.testing.assert_close(Taped(OPERATORS[name])(x, y, i), expected, equal_nan=True)
 
 
 def test_exp_is_within_two_roundings_over_its_whole_range():
     x = np.linspace(-87, 88.7, 200_001, dtype=np.float32)
-    result = Captured(torch.exp, CPU, True)(x).numpy()
+    result = Taped(torch.exp)(x).numpy()
     np.testing.assert_allclose(result, np.exp(x.astype(float)), rtol=2**-23)
 
 
@@ -224,14 +254,14 @@ def test_products_too_large_for_the_cache(shape, transposed):
     bias, x, w = (
         draw((2, *s), np.float32) for s in ((1, columns), (rows, terms), (terms, columns))
     )
-    result = Captured(product, CPU, True)(bias, x, w)
+    result = Taped(product)(bias, x, w)
     np.testing.assert_allclose(result, bias + x.astype(float) @ w, atol=2e-4)
 
 
 @pytest.mark.parametrize("name", ["embedding", "gather", "index_select", "scatter", "scatter_add"])
 @pytest.mark.parametrize("bad", [-1, 30, 2**40])
 def test_an_index_out_of_range_is_an_error(name, bad):
-    captured, (x, y, i) = Captured(OPERATORS[name], CPU, True), inputs((2, 3, 5), 0)
+    captured, (x, y, i) = Taped(OPERATORS[name]), inputs((2, 3, 5), 0)
     captured(x, y, i)
     i[0, 0, 0] = bad
     with pytest.raises(IndexError, match="capture=false shows where"):
@@ -244,9 +274,9 @@ def test_a_seed_rounds_alike_alone_and_among_others():
         return hidden.sum(1), hidden.mean(2), torch.linalg.vector_norm(x.flatten(1), dim=1)
 
     x, y, _ = inputs((50, 37, 21), 0)
-    together = Captured(function, CPU, True)(x, y)
+    together = Taped(function)(x, y)
     for seed in (0, 17, 49):
-        alone = Captured(function, CPU, True)(x[seed : seed + 1], y[seed : seed + 1])
+        alone = Taped(function)(x[seed : seed + 1], y[seed : seed + 1])
         torch.testing.assert_close(
             alone, tuple(z[seed : seed + 1] for z in together), rtol=0, atol=0
         )
@@ -258,26 +288,26 @@ def test_a_result_overwrites_an_input_only_where_that_is_safe():
         return ((y + y.T) * 3).relu().sum(0), (x + 1).double().sum(1)
 
     x = np.random.default_rng(0).standard_normal((20, 20), np.float32)
-    torch.testing.assert_close(Captured(function, CPU, True)(x), function(torch.from_numpy(x)))
+    torch.testing.assert_close(Taped(function)(x), function(torch.from_numpy(x)))
 
 
 def test_large_operators_keep_pytorchs_threads():
-    x = torch.zeros(kernels.SMALL + 1)
+    x = torch.zeros(binding.SMALL + 1)
     for threads, is_native in ((1, True), (2, False)):
         torch.set_num_threads(threads)
-        [bound] = kernels.bind(aten.relu.default, [x], {}, [x.clone()])
-        assert isinstance(bound, native.Kernel) == is_native
+        [bound] = binding.bind(aten.relu.default, [x], {}, [x.clone()])
+        assert isinstance(bound.run, native.Kernel) == is_native
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((10**6, 2), 0), ((2, 10**7), 1)])
 def test_a_long_sum_does_not_drift(shape, axis):
-    result = Captured(lambda x: x.mean(axis), CPU, True)(np.full(shape, 0.1, np.float32))
+    result = Taped(lambda x: x.mean(axis))(np.full(shape, 0.1, np.float32))
     np.testing.assert_allclose(result, 0.1, rtol=1e-6)
 
 
 def test_kernels_follow_a_tensor_whose_memory_moves():
     weights, x = torch.ones(100_000), np.full(1, 2, np.float32)
-    captured = Captured(lambda x: x * weights, CPU, True)
+    captured = Captured(lambda x: x * weights, CPU)
     captured(x)
     weights.share_memory_().fill_(3)
     assert captured(x).unique().tolist() == [6]
@@ -287,7 +317,7 @@ def test_a_users_operator_does_not_pass_for_pytorchs():
     with torch.library._scoped_library("mine", "DEF") as library:
         library.define("relu(Tensor x) -> Tensor")
         library.impl("relu", lambda x: x.flip(0), "CPU")
-        captured = Captured(lambda x: torch.ops.mine.relu(x * 2), CPU, True)
+        captured = Taped(lambda x: torch.ops.mine.relu(x * 2))
         assert captured(np.array([-1, 2], np.float32)).tolist() == [4, -2]
 
 
@@ -309,6 +339,6 @@ def from_its_own_column(x):
     ],
 )
 def test_rare_forms_agree_with_pytorch_call_after_call(function):
-    captured = Captured(function, CPU, True)
+    captured = Taped(function)
     for x in np.random.default_rng(0).standard_normal((9, 3, 4), np.float32):
         torch.testing.assert_close(captured(x), function(torch.from_numpy(x)), equal_nan=True)

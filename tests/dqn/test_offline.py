@@ -8,7 +8,7 @@ from toy_envs import Counter, Mdp
 import dqn
 from dqn import UserError
 from dqn.envs.spaces import Interface
-from dqn.replay.datasets import read_dataset
+from dqn.run import build
 
 # Counter's observations: one episode that terminates, then one cut short without any mark.
 ARRAYS = {
@@ -22,7 +22,7 @@ ARRAYS = {
 
 def read(source, env=None, **settings):
     config = make_config(dataset=str(source), gamma=0.5, **settings)
-    steps = read_dataset(config, Interface.of(env or Counter()), torch.device("cpu"))
+    steps = build.replay(config, Interface.of(env or Counter()), torch.device("cpu"))
     return steps.batch(torch.arange(steps.size)[None])
 
 
@@ -32,7 +32,7 @@ def test_an_npz_gives_n_step_returns_only_along_true_episodes(tmp_path):
     assert batch.action[0].tolist() == [0, 1, 1, 0, 1]
     assert batch.reward[0].tolist() == [2, 2, 5, 4, 5]
     assert batch.discount[0].tolist() == [0, 0, 0.25, 0.5, 0.5]
-    assert batch.next_observation[0].flatten().tolist() == [2, 2, 2, 2, 8]
+    assert batch.next_observation.flatten().tolist() == [2, 2, 2, 2, 8]
 
 
 def test_an_npz_may_name_its_flags_as_d4rl_does(tmp_path):
@@ -69,7 +69,7 @@ def test_an_earlier_runs_replay_is_read_whole(brief, capacity):
     for source, seeds in ((folder, 2), (folder / "seed-1", 1)):
         batch = read(source, make(), n_step=1)
         assert batch.reward.shape == (1, seeds * min(capacity, 800))
-        now, after = batch.observation[0][0, :, :, 0], batch.next_observation[0][0, :, :, 0]
+        now, after = batch.observation[0, :, :, 0], batch.next_observation[0, :, :, 0]
         assert torch.equal(now[:, 1] + 1, batch.reward[0])
         assert torch.equal(after, torch.stack([now[:, 1], now[:, 1] + 1], dim=1))
     with pytest.raises(UserError, match="observations or actions differ"):

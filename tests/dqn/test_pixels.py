@@ -34,7 +34,7 @@ def test_the_background_is_taken_off_and_kept_in_the_policy(brief):
     make = partial(Cue, spaces.Box(0, 255, (1, 10, 10), np.uint8), cues)
     policy = brief(make, steps=2400, network={"background": "mean"}).policy()
     np.testing.assert_allclose(policy.q_values(cues), [[1, 0], [0, 1]], atol=0.2)
-    [images] = policy.q.encoder([torch.from_numpy(cues)[None]]).images
+    images = policy.q.encoder(torch.from_numpy(cues)[None])
     assert torch.count_nonzero(images) == 2
     np.testing.assert_allclose(images[0, :, 0, 4, 4], [-10, 10], rtol=0.2)  # 1 / sqrt(1 / 100)
 
@@ -43,7 +43,7 @@ def test_the_background_is_taken_off_and_kept_in_the_policy(brief):
     ("shape", "features"), [((4, 10, 10), 1024), ((4, 84, 84), 3136), ((3, 32, 32), 512)]
 )
 def test_an_image_gets_a_fitting_torso(shape, features):
-    agent, _ = make_agent(pictures(shape)[0], replay={"capacity": 100})
+    agent, _ = make_agent(pictures(shape)[0], read_as="image", replay={"capacity": 100})
     assert agent.q.network.layers[0].weight.shape[1] == features
 
 
@@ -71,11 +71,11 @@ def test_atari_follows_the_protocol(brief):
         **{"eval.max_episode_steps": 5},
     )
     saved = storage.load(run.folder / "checkpoint.pt", "checkpoint")
-    replay = saved["agent"]["replay"]
+    replay = saved["source"]["replay"]
     assert saved["interface"]["leaves"][0]["shape"] == (4, 84, 84)
     assert saved["config"]["env"]["kwargs"]["repeat_action_probability"] == 0.25
     assert replay["frames"]["ring"][0].shape == (1200, 84, 84)
-    assert replay["outcomes"][..., 0].unique().tolist() == [0, 1]
+    assert replay["reward_flags"][..., 0].unique().tolist() == [0, 1]
     # An invader is worth 5 to 30, and a game of three lives lasts hundreds of steps.
     logged = scalars(run.folder)
     assert all(score % 5 == 0 and score > 0 for _, score in logged["episode/return"])

@@ -56,7 +56,9 @@ def test_the_caller_supplies_a_torso_of_their_own(brief):
     with pytest.raises(UserError, match="torso=TheClass"):
         run.policy(1)
     policy = run.policy(1, torso=Torso)
-    saved = torch.load(run.folder / "checkpoint.pt", weights_only=True)["agent"]["learner"]["q"]
+    saved = torch.load(run.folder / "checkpoint.pt", weights_only=True)["agent"]["learner"][
+        "networks"
+    ]["q"]
     weight, bias = (saved[f"network.torsos.0.copies.1.{name}"] for name in ("weight", "bias"))
     features = weight @ torch.from_numpy(OBS) + bias
     expected = features @ saved["network.layers.0.weight"][1] + saved["network.layers.0.bias"][1, 0]

@@ -43,15 +43,17 @@ def test_ten_million_updates_leave_no_drift_and_no_empty_slot_is_drawn():
 
 def test_sampling_and_weights_follow_the_priorities_with_alpha_applied_once():
     replay = {"sampler": "prioritized", "alpha": 0.5, "beta": 0.5}
-    agent, envs = make_agent(partial(Counter, [1] * 9), num_envs=1, batch_size=1000, replay=replay)
-    play(agent, envs, 3)
+    agent, source = make_agent(
+        partial(Counter, [1] * 9), num_envs=1, batch_size=1000, replay=replay
+    )
+    play(agent, source, 3)
     batch = sample(agent)
-    seen = batch.observation[0][..., 0].long()
-    agent.sampler.reprioritize(batch.place, torch.tensor([1.0, 4.0, 16.0])[seen])
-    play(agent, envs, 1)  # The new step takes the highest priority, 16.
+    seen = batch.observation[..., 0].long()
+    agent.learner.sampler.reprioritize(batch.index, torch.tensor([1.0, 4.0, 16.0])[seen])
+    play(agent, source, 1)  # The new step takes the highest priority, 16.
     masses = np.array([1, 2, 4, 4])
     for progress, beta in ((0, 0.5), (1, 1.0)):
         batch = sample(agent, progress)
-        seen = batch.observation[0].flatten().long().numpy()
+        seen = batch.observation.flatten().long().numpy()
         assert np.bincount(seen) / 1000 == pytest.approx(masses / 11, abs=0.002)
         assert batch.weight[0].numpy() == pytest.approx(masses[seen] ** -beta, rel=1e-4)

@@ -17,14 +17,14 @@ from dqn.replay.buffer import ReplayBuffer
 
 @pytest.mark.parametrize(("terminate", "discounts"), [(False, [0.25, 0.5]), (True, [0, 0])])
 def test_windows_end_with_the_episode_and_the_short_tail_is_kept(terminate, discounts):
-    agent, envs = make_agent(partial(Counter, (1, 2), terminate), num_envs=1, n_step=3, gamma=0.5)
-    play(agent, envs, 4)
+    agent, source = make_agent(partial(Counter, (1, 2), terminate), num_envs=1, n_step=3, gamma=0.5)
+    play(agent, source, 4)
     batch = stored(agent)
-    assert batch.observation[0].flatten().tolist() == [0, 1, 0, 1]
+    assert batch.observation.flatten().tolist() == [0, 1, 0, 1]
     assert batch.reward[0].tolist() == [2, 2, 2, 2]
     assert batch.discount[0].tolist() == discounts * 2
     if not terminate:  # The final observation is 2; the next episode's first is 0.
-        assert batch.next_observation[0].flatten().tolist() == [2, 2, 2, 2]
+        assert batch.next_observation.flatten().tolist() == [2, 2, 2, 2]
 
 
 class Diary(gym.Env):
@@ -77,12 +77,14 @@ def test_replay_matches_a_naive_reading_of_what_happened(num_envs, n_step, rows,
         return Notes(env, 10**6)
 
     options = {"num_envs": num_envs, "n_step": n_step, "replay.capacity": rows * num_envs}
-    agent, envs = make_agent(make, num_seeds=2, gamma=0.9, **options)
-    assert agent.replay.frames.depth == stack
-    play(agent, envs, steps)
+    agent, source = make_agent(make, num_seeds=2, gamma=0.9, **options)
+    assert agent.learner.sampler.replay.frames.depth == stack
+    play(agent, source, steps)
     batch = stored(agent)
-    assert agent.replay.size == min(steps, rows) * num_envs  # so no reset counts as a step
-    for row, env in enumerate(envs.envs):
+    assert (
+        agent.learner.sampler.replay.size == min(steps, rows) * num_envs
+    )  # so no reset counts as a step
+    for row, env in enumerate(source.envs.envs):
         notes = env.env.unwrapped.notes
         for t in range(max(0, steps - rows), steps):
             total, discount = 0.0, 1.0
@@ -92,12 +94,12 @@ def test_replay_matches_a_naive_reading_of_what_happened(num_envs, n_step, rows,
                 if terminated or truncated:
                     break
             at = (row // num_envs, t % rows * num_envs + row % num_envs)
-            assert batch.observation[0][at].tolist() == notes[t][0].tolist()
+            assert batch.observation[at].tolist() == notes[t][0].tolist()
             assert batch.action[at] == notes[t][1]
             assert batch.reward[at].item() == pytest.approx(total, abs=1e-5)
             assert batch.discount[at].item() == pytest.approx(discount)
             if discount:
-                assert batch.next_observation[0][at].tolist() == last.tolist()
+                assert batch.next_observation[at].tolist() == last.tolist()
 
 
 def test_an_image_beside_a_float64_vector_stays_narrow():
@@ -105,7 +107,10 @@ def test_an_image_beside_a_float64_vector_stays_narrow():
         image=spaces.Box(0, 255, (8, 8, 3), np.uint8), speed=spaces.Box(-1, 1, (2,), np.float64)
     )
     agent, _ = make_agent(partial(Cue, space, [space.sample(), space.sample()]))
-    assert [store.dtype for store in agent.replay.frames.stores] == [torch.uint8, torch.float64]
+    assert [store.dtype for store in agent.learner.sampler.replay.frames.stores] == [
+        torch.uint8,
+        torch.float64,
+    ]
 
 
 def stacked_frames():
@@ -116,7 +121,7 @@ def stacked_frames():
 def test_a_million_stacked_frames_take_under_7_5_gb():
     interface = Interface.of(stacked_frames())
     replay = ReplayBuffer(interface, (1, 8), 10**6, 3, 0.99, torch.device("meta"))
-    tensors = [*replay.frames.stores, replay.links, replay.outcomes]
+    tensors = [*replay.frames.stores, replay.action_frames, replay.reward_flags]
     assert 84 * 84 * 10**6 < sum(tensor.nbytes for tensor in tensors) < 7.5e9
 
 
@@ -128,20 +133,20 @@ def test_a_replay_that_cannot_fit_is_refused_with_its_size(brief, tmp_path):
 
 def test_without_replay_an_update_sees_only_the_newest_steps():
     options = {"replay.enabled": False, "num_envs": 2, "steps_per_update": 2, "n_step": 1}
-    agent, envs = make_agent(partial(Counter, [1] * 100), **options)
+    agent, source = make_agent(partial(Counter, [1] * 100), **options)
     for t in range(5):
-        play(agent, envs, 1)
-        assert sample(agent).observation[0].flatten().tolist() == [t, t]
+        play(agent, source, 1)
+        assert sample(agent).observation.flatten().tolist() == [t, t]
 
 
 def test_a_return_stops_before_an_exploratory_action():
     options = {"num_envs": 1, "n_step": 3, "gamma": 0.5, "cut_at_exploration": True}
-    agent, envs = make_agent(partial(Counter, [1] * 9), **options)
+    agent, source = make_agent(partial(Counter, [1] * 9), **options)
     agent.learner.updates = 1
     for greedy in (False, True, False, True, True, True):
         agent.explore = lambda q, *_, greedy=greedy: q.argmax(-1) if greedy else q.argmin(-1)
-        play(agent, envs, 1)
+        play(agent, source, 1)
     batch = stored(agent)
     assert batch.reward[0].tolist() == [1.5, 1, 1.75, 1.75, 1.5, 1]
     assert batch.discount[0].tolist() == [0.25, 0.5, 0.125, 0.125, 0.25, 0.5]
-    assert batch.next_observation[0].flatten().tolist() == [2, 2, 5, 6, 6, 6]
+    assert batch.next_observation.flatten().tolist() == [2, 2, 5, 6, 6, 6]

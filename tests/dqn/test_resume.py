@@ -9,38 +9,13 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import BRIEF_ARGS, ENVIRON, command, curves, scalars, weights
+from helpers import BRIEF_ARGS, ENVIRON, Crash, command, curves, scalars, weights
 from torch import nn
 from toy_envs import GlobalNoise, Pays
 
 import dqn
 from dqn import UserError, storage
-from dqn.agent import Agent
 from dqn.common import runs
-
-
-class Crash(Exception):
-    pass
-
-
-@pytest.fixture
-def crashed(brief, tmp_path, monkeypatch):
-    """Runs until a crash at step 600, after a checkpoint at step 480. Returns the folder."""
-
-    def run(env="CartPole-v1", **settings):
-        learn = Agent.learn
-
-        def crash(agent):
-            if agent.steps >= 600:
-                raise Crash
-            learn(agent)
-
-        with monkeypatch.context() as patch, pytest.raises(Crash):
-            patch.setattr(Agent, "learn", crash)
-            brief(env, **{"checkpoint_every": 240, **settings})
-        return max(tmp_path.iterdir())
-
-    return run
 
 
 def dropout_torso(shape):
@@ -149,8 +124,8 @@ def test_a_changed_environment_is_not_replaced_by_its_old_copy(brief):
     folder = brief(partial(Pays, 1.0)).folder
     with pytest.warns(UserWarning, match="could not be restored"):
         dqn.fit(partial(Pays, 100.0), resume=folder, steps=1600, quiet=True)
-    replay = storage.load(folder / "checkpoint.pt", "checkpoint")["agent"]["replay"]
-    assert replay["outcomes"][0, 800:, 0].unique().tolist() == [100]
+    replay = storage.load(folder / "checkpoint.pt", "checkpoint")["source"]["replay"]
+    assert replay["reward_flags"][0, 800:, 0].unique().tolist() == [100]
 
 
 def test_a_signal_during_an_evaluation_leaves_the_global_generator_as_it_was(
@@ -199,7 +174,7 @@ def test_bad_checkpoints_are_refused_and_nothing_is_harmed(brief):
 def test_a_saved_environment_builds_only_its_own_classes(crashed, tmp_path):
     folder, marker = crashed(), tmp_path / "made"
     content = torch.load(folder / "checkpoint.pt", weights_only=True)
-    for env in content["envs"]["envs"]:
+    for env in content["source"]["envs"]["envs"]:
         env["values"] = env["episode"] = f"cos\nmkdir\n(V{marker}\ntR.".encode()
     torch.save(content, folder / "checkpoint.pt")
     with pytest.raises(UserError, match="no longer built of the parts"):

@@ -49,8 +49,8 @@ def resumed(brief):
         folder = brief(make, steps=100, num_envs=1).folder
         between(folder)
         dqn.fit(make, resume=folder, steps=200, quiet=True, **settings)
-        replay = storage.load(folder / "checkpoint.pt", "checkpoint")["agent"]["replay"]
-        return replay["outcomes"][0, :, 0].tolist()
+        replay = storage.load(folder / "checkpoint.pt", "checkpoint")["source"]["replay"]
+        return replay["reward_flags"][0, :, 0].tolist()
 
     return run
 
@@ -170,9 +170,9 @@ def test_an_older_checkpoints_copy_of_the_whole_environment_is_used(resumed):
         for _ in range(101):
             env.reset()
         made_with = "[('resets', 0), ('terminate', True)]"
-        [saved] = content["envs"]["envs"]
+        [saved] = content["source"]["envs"]["envs"]
         saved = {"episode": saved["episode"], "copy": pickle.dumps(env), "made_with": made_with}
-        content["envs"]["envs"] = [saved]
-        torch.save({**content, "format": 2}, folder / "checkpoint.pt")
+        content["source"]["envs"]["envs"] = [saved]
+        torch.save(content, folder / "checkpoint.pt")
 
     assert resumed(Numbered, as_format_2) == list(range(1, 201))

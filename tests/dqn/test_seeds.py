@@ -6,7 +6,7 @@ from helpers import BRIEF_ARGS, command, curves, weights
 from scipy import stats
 from torch import nn
 
-from dqn.streams import Streams
+from dqn.tensors.rng import Rng
 
 
 def dropout_torso(shape):
@@ -60,11 +60,11 @@ def test_the_action_space_and_the_global_generators_are_seeded_too(brief):
 
 
 def test_streams_give_their_generators_numbers_however_they_are_drawn_and_saved():
-    streams, drawn = Streams([3, 4], "weights"), []
+    streams, drawn = Rng([3, 4], "weights"), []
     for count in (5, 4000, 200, 9000, 1, 7):
         drawn.append(streams.uniform(count))
         if count < 10:
-            state, streams = streams.state_dict(), Streams([0, 0], "weights")
+            state, streams = streams.state_dict(), Rng([0, 0], "weights")
             streams.load_state_dict(state)
     for seed, numbers in zip((3, 4), np.hstack(drawn), strict=True):
         generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0)))

@@ -106,8 +106,8 @@ def test_images_are_read_channels_first_and_scaled_once(layout, dtype, high):
     picture[-1, 2, 7] = 1
     given = {"chw": picture, "hwc": picture.transpose(1, 2, 0), "hw": picture[0]}[layout]
     given = (given * high).astype(dtype)
-    agent, envs = make_agent(partial(Cue, spaces.Box(0, high, given.shape, dtype), [given] * 2))
-    [image] = agent.q.encoder([torch.from_numpy(envs.observation[0])[None]]).images
+    agent, source = make_agent(partial(Cue, spaces.Box(0, high, given.shape, dtype), [given] * 2))
+    image = agent.q.encoder(torch.from_numpy(source.envs.observation[0])[None])
     np.testing.assert_allclose(image[0, 0], picture)
 
 

@@ -1,5 +1,6 @@
 """A run stored by each released format must keep opening. Never regenerate these folders."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,11 +10,16 @@ import torch
 from helpers import scalars
 
 import dqn
+from dqn.common.runs import read_config
+from dqn.envs.config import EnvConfig
+from dqn.envs.make import env_factory
 
 STORED = sorted((Path(__file__).parent / "stored").iterdir())
 
 
-@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", [x for x in STORED if not (x / "q_values.json").exists()], ids=lambda x: x.name
+)
 def test_a_stored_policy_gives_the_values_of_its_weights(folder):
     saved = torch.load(folder / "seed-0/policy.pt", weights_only=True)["weights"]
     w = {name: tensor[0].numpy() for name, tensor in saved.items()}
@@ -31,3 +37,29 @@ def test_a_stored_run_resumes(folder, tmp_path):
     after = scalars(run.folder)["train/loss"]
     assert after[:2] == scalars(folder)["train/loss"]
     assert [step for step, _ in after] == [100, 200, 300, 400]
+
+
+def first_observations(folder):
+    env = env_factory(EnvConfig(read_config(folder, "dqn")["env"]["id"]))()
+    return [env.reset(seed=seed)[0] for seed in range(3)]
+
+
+WITH_VALUES = [folder for folder in STORED if (folder / "q_values.json").exists()]
+
+
+@pytest.mark.parametrize("folder", WITH_VALUES, ids=lambda folder: folder.name)
+def test_a_stored_policy_gives_the_values_that_it_gave(folder):
+    q = dqn.load(folder / "seed-0").q_values(first_observations(folder))
+    np.testing.assert_allclose(q, json.loads((folder / "q_values.json").read_text()), rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("error:.*(could not be restored|starts again)")
+@pytest.mark.parametrize("folder", WITH_VALUES, ids=lambda folder: folder.name)
+def test_a_resumed_run_reads_and_scales_observations_as_it_did(folder, tmp_path):
+    """It goes on past an update at which the scales adapt, but too slowly to learn anything."""
+    copy = shutil.copytree(folder, tmp_path / "run")
+    run = dqn.fit(resume=copy, steps=260, lr={"schedule": "constant", "start": 1e-9}, quiet=True)
+    before = np.array(json.loads((folder / "q_values.json").read_text()))
+    after = run.policy(0).q_values(first_observations(folder))
+    exactly = folder.name.endswith("image")  # The others' scales follow the data, a little.
+    assert np.abs(after - before).max() < (1e-5 if exactly else 0.25) * np.abs(before).max()

@@ -4,16 +4,16 @@ from functools import partial
 
 import gymnasium as gym
 import pytest
-import torch
 import yaml
 from helpers import BRIEF
 from toy_envs import Counter, Masked
 
 import dqn
-from dqn import UserError, evaluation
+from dqn import UserError
 from dqn.envs.config import EnvConfig
 from dqn.envs.make import env_factory, find_spec
 from dqn.evaluate import evaluate
+from dqn.run import scoring
 
 TINY = {"steps": 8, "num_envs": 1, "eval": {"max_episode_steps": 3, "episodes": 1, "times": 1}}
 
@@ -52,11 +52,9 @@ def test_every_atari_id_gets_the_preset_and_four_frames_a_step(
 def test_an_atari_run_with_its_preprocessing_among_its_wrappers_means_the_same(fit):
     pytest.importorskip("ale_py")
     run = fit("ALE/Pong-v5", **TINY, **{"env.kwargs.full_action_space": True})
-    config, content = settings_of(run), torch.load(run.folder / "checkpoint.pt")
-    for env in (config["env"], content["config"]["env"]):
-        env["wrappers"] = env.pop("preprocessing")
+    config = settings_of(run)
+    config["env"]["wrappers"] = config["env"].pop("preprocessing")
     (run.folder / "config.yaml").write_text(yaml.safe_dump(config))
-    torch.save(content, run.folder / "checkpoint.pt")
     assert evaluate(run.folder, episodes=1)[0]["epsilon"] == 0.01
     with env_of(dqn.fit(resume=run.folder, steps=12, quiet=True)) as env:
         assert (env.observation_space.shape, env.action_space.n) == ((4, 84, 84), 18)
@@ -70,7 +68,7 @@ def test_minigrid_ids_are_found_as_shipped():
 
 
 def test_evaluation_explores_as_told_and_shows_its_progress(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(evaluation, "PROGRESS_EVERY_SECONDS", 0)
+    monkeypatch.setattr(scoring, "PROGRESS_EVERY_SECONDS", 0)
     run = dqn.fit(Masked, folder=tmp_path, **{**BRIEF, "eval.episodes": 400, "eval.epsilon": 1})
     assert run.scores[0] == pytest.approx(5 - 4, abs=0.8)  # The greedy policy scores 7.
     output = capsys.readouterr().out

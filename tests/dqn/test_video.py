@@ -8,10 +8,11 @@ from helpers import events, weights
 from PIL import Image
 from toy_envs import Counter, Masked
 
-from dqn import UserError, video
+from dqn import UserError
 from dqn.common import names
 from dqn.common.events import EventLog
 from dqn.envs.config import EnvConfig
+from dqn.run import video
 
 
 class Lamp(Counter):
@@ -93,8 +94,10 @@ def test_a_missing_package_is_named():
         video.require_picture(own(NeedsPygame))
 
 
-def test_training_sends_a_film_and_learns_the_same(brief):
-    plain, filmed = (brief(Lamp, num_seeds=2, **{"eval.video": wanted}) for wanted in (False, True))
-    tags = [value.tag for event in events(filmed.folder) for value in event.summary.value]
+def test_training_sends_a_video_and_learns_the_same(brief):
+    plain, videoed = (
+        brief(Lamp, num_seeds=2, **{"eval.video": wanted}) for wanted in (False, True)
+    )
+    tags = [value.tag for event in events(videoed.folder) for value in event.summary.value]
     assert tags.count("eval/video") == 1
-    assert weights(plain.folder).equal(weights(filmed.folder))
+    assert weights(plain.folder).equal(weights(videoed.folder))

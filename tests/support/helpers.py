@@ -14,14 +14,12 @@ from omegaconf import OmegaConf
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from toy_envs import Cue, Masked
 
-from dqn.agent import Agent
 from dqn.common.cli import typed
 from dqn.config import Config
-from dqn.envs.batch import EnvBatch
 from dqn.envs.config import EnvConfig
-from dqn.envs.spaces import Interface
-from dqn.networks.q_function import QFunction
-from dqn.replay.buffer import ReplayBuffer
+from dqn.envs.reading import read_interface
+from dqn.run import build
+from dqn.tensors.rng import TensorRng
 
 ROOT = Path(__file__).parents[2]
 ENVIRON = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(Path(__file__).parent)])}
@@ -40,6 +38,10 @@ BRIEF_ARGS = [f"{key}={value}" for key, value in BRIEF.items()]
 
 
 cartpole = partial(gym.make, "CartPole-v1")
+
+
+class Crash(Exception):
+    pass
 
 
 def mixed():
@@ -92,35 +94,33 @@ def make_config(**settings):
 
 
 def make_agent(make_env, device="cpu", **settings):
-    """An agent and its environments, outside any run."""
-    config = make_config(**settings)
-    interface = Interface.of(make_env())
+    """An agent and its source, outside any run."""
+    config, device = make_config(**settings), torch.device(device)
+    interface = read_interface(make_env(), config.read_as)
     noisy = config.exploration.rule == "noisy"
-    q = QFunction(interface, config.network, config.normalize.observations, noisy, config.seeds)
-    shape, device = (config.num_seeds, config.num_envs), torch.device(device)
-    replay = ReplayBuffer(
-        interface, shape, config.replay.capacity, config.n_step, config.gamma, device
+    q = build.q_function(
+        interface, config.network, config.normalize.observations, noisy, config.seeds
     )
-    agent = Agent(q.to(device), replay, config)
-    rows = range(shape[0] * shape[1])
-    envs = EnvBatch(make_env, interface, rows, rows)
-    agent.begin_episodes(envs.observation, np.ones(len(rows), bool))
-    return agent, envs
+    replay = build.replay(config, interface, device)
+    agent = build.agent(config, q.to(device), replay, bool(config.capture))
+    return agent, build.source(config, agent, make_env)
 
 
-def play(agent, envs, steps):
+def play(agent, source, steps):
     for _ in range(steps):
-        actions = agent.act(envs.observation)
-        agent.remember(actions, envs.step(actions))
+        source.collect(agent.act)
 
 
 def sample(agent, progress=0):
-    return agent.sampler.batch(*map(torch.from_numpy, agent.sampler.draw(progress)))
+    sampler = agent.learner.sampler
+    batch = sampler.batch(*map(torch.from_numpy, sampler.draw(progress)))
+    return batch._replace(rng=TensorRng(torch.tensor(agent.seeds), torch.zeros(())))
 
 
 def stored(agent):
     """Every transition in the replay, in the order of its places."""
-    return agent.replay.batch(torch.arange(agent.replay.size).expand(agent.config.num_seeds, -1))
+    replay = agent.learner.sampler.replay
+    return replay.batch(torch.arange(replay.size).expand(len(agent.seeds), -1))
 
 
 def weights(folder, seed=0):

@@ -33,7 +33,7 @@ def kernel_for(
     name: str, args: Sequence[Any], kwargs: dict[str, Any], results: Sequence[Any]
 ) -> Kernel | None:
     """None if there is no kernel for the operator, or none for these arguments."""
-    write = KERNELS.get(name.removesuffix("_"))
+    write = KERNELS.get(name) or KERNELS.get(name.removesuffix("_"))
     if write is None or not (results or name.endswith("_")):
         return None
     if not results and any(_overlaps_unevenly(args[0], x) for x in args[1:]):

@@ -111,6 +111,11 @@ def _remainder(x: Value, divisor: Any) -> Value:
     return where(rest < 0, rest + divisor, rest)
 
 
+def _shift_right(x: Value, bits: Any) -> Value:
+    only_if(isinstance(bits, int) and 0 <= bits < 64)
+    return x >> bits
+
+
 def _silu_backward(gradient: Value, x: Value) -> Value:
     sigmoid = 1 / (1 + exp(-x))
     return gradient * sigmoid * multiply_add(x, 1 - sigmoid, 1)
@@ -123,9 +128,12 @@ COMPARISONS: dict[str, Callable[..., Value]] = {
 }
 FORMULAS: dict[str, Callable[..., Value]] = {
     **COMPARISONS,
+    "__rshift__": _shift_right,
     "abs": lambda x: intrinsic("fabs", x),
     "add": lambda x, y, alpha=1: x + y * alpha,
     "addcmul": lambda x, y, z, value=1: x + y * value * z,
+    "bitwise_and": lambda x, y: x & y,
+    "bitwise_xor": lambda x, y: x ^ y,
     "clamp": _clamp,
     "div": lambda x, y: x / y,
     "exp": exp,

@@ -96,6 +96,8 @@ def _registers(row: View) -> list[View]:
 
 KERNELS: dict[str, Callable[..., None]] = {
     "_linear_pointwise": onednn_linear,
+    "addmm": baddbmm,
     "baddbmm": baddbmm,
     "bmm": bmm,
+    "mm": bmm,
 }

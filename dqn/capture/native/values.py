@@ -102,6 +102,8 @@ class Value:
     __ge__ = partialmethod(_binary, "fcmp oge", "icmp sge")
     __and__ = partialmethod(_binary, "", "and")
     __or__ = partialmethod(_binary, "", "or")
+    __xor__ = partialmethod(_binary, "", "xor")
+    __rshift__ = partialmethod(_binary, "", "ashr")
     differs = partialmethod(_binary, "fcmp une", "icmp ne")
     remainder_towards_zero = partialmethod(_binary, "", "srem")
 

@@ -1,26 +1,31 @@
 """Scores policies on fresh episodes."""
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec
 
+from dqn.common.errors import require
 from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory
+from dqn.envs.restore import global_random_state, seed_global_random, set_global_random_state
 from dqn.envs.spaces import Interface
 from dqn.envs.vectorised import LEAST_EPISODES, OneEpisodeEach
 from dqn.envs.workers import start_envs
 from dqn.exploration import epsilon_greedy
 from dqn.networks.q_function import QFunction
-from dqn.streams import Streams
+from dqn.tensors.rng import Rng
 
 DEFAULT_CAP = 10_000  # steps, where the environment has no time limit
+SUCCESS = "is_success"  # An episode whose last info lacks it has failed.
 PROGRESS_EVERY_SECONDS = 10.0
 
 
@@ -32,6 +37,7 @@ class Scores(NamedTuple):
     predicted: np.ndarray  # max Q at the episode's first state
     discounted: np.ndarray  # the discounted return that followed
     capped: np.ndarray  # whether we ended the episode
+    info: dict[str, np.ndarray]  # NaN where an episode gave no value
 
 
 @dataclass
@@ -42,27 +48,29 @@ class Evaluator:
     cap: int | None  # steps at which we end an episode; None where its own time limit will
     num_envs: int
     num_workers: int = 0
+    epsilon: float = 0.0
     clip_rewards: bool = False  # in `discounted` only, so that it compares with `predicted`
     vector_spec: EnvSpec | None = None
+    log_info: Sequence[str] = ()
+    say: Callable[[str], None] = lambda line: None
 
     def __call__(
         self,
         q: QFunction,
         episodes: int,
-        random: Streams,
-        epsilon: float = 0.0,
+        rng: Rng,
         each_step: Callable[[], None] = lambda: None,
-        say: Callable[[str], None] = lambda line: None,
     ) -> Scores:
         """Each environment plays a fixed quota, as the first episodes to end are the short ones."""
         width = min(episodes, self.num_envs)
         count = len(self.seeds) * width
-        envs = self._start(q.interface, random, width, episodes)
+        envs = self._start(q.interface, rng, width, episodes)
         # Environment j of a seed plays that seed's episodes j, j + width, ...
         episode = np.tile(np.arange(width), len(self.seeds))
-        totals = np.zeros((len(Scores._fields), len(self.seeds), episodes))
-        running = np.zeros((len(Scores._fields), count))
+        totals = np.zeros((5, len(self.seeds), episodes))
+        running = np.zeros((5, count))
         returns, lengths, predicted, discounted, capped = running
+        info: dict[str, np.ndarray] = {}
         seed_index = np.arange(count) // width
         q.network.set_noise(None)
         active = fresh = np.ones(count, bool)
@@ -72,15 +80,15 @@ class Evaluator:
                 each_step()
                 if time.monotonic() - said_at >= PROGRESS_EVERY_SECONDS:
                     said_at = time.monotonic()
-                    say(
+                    self.say(
                         f"evaluating: {np.count_nonzero(totals[1])} of {totals[1].size} episodes "
                         f"done, and one is at step {lengths.max():,.0f}"
                     )
                 values = q.on_host(envs.observation)
                 if fresh.any():
                     predicted[fresh] = q.in_env_units(values.max(axis=-1)).ravel()[fresh]
-                if epsilon:
-                    actions = epsilon_greedy(values, np.array([[epsilon]]), random)
+                if self.epsilon:
+                    actions = epsilon_greedy(values, np.array([[self.epsilon]]), rng)
                 else:
                     actions = values.argmax(axis=-1)
                 step = envs.step(actions.ravel(), active)
@@ -93,19 +101,23 @@ class Evaluator:
                     capped[:] = step.truncated & (lengths == self.cap)
                     totals[:, seed_index[fresh], episode[fresh]] = running[:, fresh]
                     running[:, fresh] = 0
+                    for row in step.ended:
+                        for key, value in info_numbers(step.info[row], self.log_info).items():
+                            blank = np.full(totals.shape[1:], 0.0 if key == SUCCESS else np.nan)
+                            info.setdefault(key, blank)[seed_index[row], episode[row]] = value
                     episode[fresh] += width
                     active = episode < episodes
-        return Scores(*totals)
+        return Scores(*totals, info=info)  # type: ignore[misc]
 
     def _start(
-        self, interface: Interface, random: Streams, width: int, episodes: int
+        self, interface: Interface, rng: Rng, width: int, episodes: int
     ) -> Envs | OneEpisodeEach:
         if self.vector_spec and self.cap is None and width == episodes >= LEAST_EPISODES:
-            return OneEpisodeEach(self.vector_spec, random.new_seeds(), width)
+            return OneEpisodeEach(self.vector_spec, rng.new_seeds(), width)
         owners = np.repeat(self.seeds, width).tolist()
         make = self.make if self.cap is None else partial(_with_cap, self.make, self.cap)
         return start_envs(
-            make, interface, random.new_seeds(width), owners, self.num_workers, resumable=False
+            make, interface, rng.new_seeds(width), owners, self.num_workers, resumable=False
         )
 
 
@@ -119,3 +131,34 @@ def episode_cap(env: gym.Env, wanted: int | None) -> int | None:
 
 def _with_cap(make: EnvFactory, cap: int) -> gym.Env:
     return gym.wrappers.TimeLimit(make(), cap)
+
+
+def info_numbers(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
+    """is_success and `keys`, from the info of an episode's last step."""
+    numbers = {}
+    for key in (SUCCESS, *keys):
+        if info.get(key) is not None:
+            try:
+                numbers[key] = float(np.asarray(info[key]).item())
+            except (TypeError, ValueError):
+                require(key not in keys, f"log_info: info[{key!r}] is {info[key]!r}, not a number")
+    return numbers
+
+
+def known_mean(values: np.ndarray) -> np.ndarray:
+    """Each seed's mean over the episodes that gave a value; NaN if none did."""
+    counts = np.count_nonzero(~np.isnan(values), axis=1)
+    return np.nansum(values, axis=1) / np.where(counts > 0, counts, np.nan)
+
+
+@contextlib.contextmanager
+def own_global_random(seed: int) -> Iterator[None]:
+    """Seed the global generators, which an environment may use, and put them back afterwards."""
+    before = global_random_state()
+    seed_global_random(seed)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        set_global_random_state(before)

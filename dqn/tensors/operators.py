@@ -1,5 +1,6 @@
 """PyTorch operators, arranged for speed and for the same rounding in every seed."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,11 +20,25 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def mixed_precision(device: torch.device, bfloat16: bool) -> contextlib.AbstractContextManager:
+    if bfloat16:
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+    return contextlib.nullcontext()
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype:
+    """What to compute `x` in: bfloat16 within `mixed_precision`, and otherwise float32."""
+    is_mixed = not x.is_meta and torch.is_autocast_enabled(x.device.type)
+    return torch.bfloat16 if is_mixed else torch.float32
+
+
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`torch.baddbmm` in the dtype of x.
+    """x @ weight + bias in the dtype of x, with a seed axis or without.
 
     Large layers go through oneDNN, which on AMD processors is twice as fast as MKL.
     """
+    if weight.dim() == 2:
+        return x @ weight + bias[0]
     _, batch, inputs = x.shape
     if batch * inputs * weight.shape[2] >= LARGE and x.is_cpu and _HAS_ONEDNN:
         return _OneDnnAffine.apply(x, weight, bias)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from dqn import migrations
 from dqn.common.errors import UserError, require
 from dqn.common.runs import atomic_write, require_format
+from dqn.storage import migrations
 
-FORMATS = {"policy": 2, "checkpoint": 3}
+CHECKPOINT = "checkpoint.pt"
+FORMATS = {"policy": 3, "checkpoint": 3}
 
 
 def save(path: Path, kind: str, content: dict[str, Any]) -> None:
@@ -44,7 +45,12 @@ def load(path: Path, kind: str) -> dict[str, Any]:
     is_ours = isinstance(content, dict) and content.get("kind") == kind
     require(is_ours, f"{path} is not a deep-q-lab {kind}")
     require_format(path, content.get("format"), FORMATS[kind])
-    return migrations.checkpoint(content) if kind == "checkpoint" else content
+    if content["format"] < 3:
+        try:
+            return (migrations.policy if kind == "policy" else migrations.checkpoint)(content)
+        except (KeyError, TypeError, IndexError):
+            raise UserError(f"{path} is damaged: part of a {kind} is missing") from None
+    return content
 
 
 def _as_tensors(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Brings what earlier releases stored up to today's form. All such knowledge lives here."""
+"""Reads what checkpoints of formats 1 and 2 hold of an environment."""
 
 import contextlib
 import pickle
@@ -7,30 +7,15 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
-def config(stored: dict[str, Any]) -> dict[str, Any]:
-    """The settings of a run of dqn.train, from config.yaml or from a checkpoint."""
-    env = stored.get("env")
-    if isinstance(env, dict) and "preprocessing" not in env:
-        # The Atari preset's wrappers were the first entries of env.wrappers.
-        wrappers = env.get("wrappers") or []
-        names = [each.get("_target_") if isinstance(each, dict) else each for each in wrappers]
-        count = 0
-        if names[:1] == ["dqn.envs.games.Atari"]:
-            count = 1 + (names[1:2] == ["FrameStackObservation"])
-        env = {**env, "preprocessing": wrappers[:count], "wrappers": wrappers[count:]}
-        stored = {**stored, "env": env}
-    return stored
-
-
-def checkpoint(content: dict[str, Any]) -> dict[str, Any]:
-    return {**content, "config": config(content["config"])}
+from dqn.envs import plain_data
+from dqn.envs.attributes import Attributes, layers
+from dqn.envs.tasks import unusual_arguments
 
 
 def task(env_config: dict[str, Any], env: Any) -> dict[str, Any]:
     """What a format 1 or 2 checkpoint's config tells of its task, for comparing with `env`."""
-    from dqn.envs.tasks import unusual_arguments
-
     name = env_config["id"].rpartition(":")[2]
     if not re.search(r"-v\d+$", name):  # A function's name tells nothing.
         return {}
@@ -39,12 +24,6 @@ def task(env_config: dict[str, Any], env: Any) -> dict[str, Any]:
 
 def environment(saved: dict[str, Any], make: Callable[[], Any], env: Any) -> bool:
     """Give `env` the state of a format 1 or 2 copy, which is a pickle of it whole, if it can be."""
-    # Only here, since reading a config must not wait for Gymnasium.
-    from gymnasium.envs.registration import EnvSpec, WrapperSpec
-
-    from dqn.envs import plain_data
-    from dqn.envs.attributes import Attributes, layers
-
     with make() as new:
         attributes = Attributes(new)
         constants = "".join(

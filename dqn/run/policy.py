@@ -4,7 +4,6 @@ import copy
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,14 @@ from dqn import storage
 from dqn.common import names
 from dqn.common.errors import UserError, require
 from dqn.config import NetworkConfig
-from dqn.envs.spaces import MASK_KEY, Interface, Observations
-from dqn.networks.layers import Dense
+from dqn.envs.spaces import MASK_KEY, Interface, Observations, nest
 from dqn.networks.q_function import QFunction
+from dqn.run import build
+from dqn.tensors.per_seed import view_of
 
-POLICY_FILE = "policy.pt"
+POLICY_FILE, BEST_POLICY_FILE = "policy.pt", "policy.best.pt"
 
-Torso = Callable[..., nn.Module] | str
+Part = Callable[..., nn.Module] | str
 
 
 class Policy:
@@ -95,13 +95,14 @@ class PolicyModule(nn.Module):
     """A policy in plain tensor operations, with no checks and no seed axis, for an exporter."""
 
     env_actions: Tensor
+    reward_scale: Tensor
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.q, actions = copy.deepcopy(policy.q), policy.interface.actions
-        for name, layer in list(self.q.named_modules()):
-            if isinstance(layer, Dense):
-                self.q.set_submodule(name, _PlainDense(layer))
+        q, actions = copy.deepcopy(policy.q), policy.interface.actions
+        self.encoder, self.network = view_of(q.encoder, 0), view_of(q.network, 0)
+        self.has_mask = q.interface.mask_source is not None
+        self.register_buffer("reward_scale", q.reward_scale[0])
         self.register_buffer("env_actions", torch.tensor(actions.to_env(np.arange(actions.count))))
         self.requires_grad_(False).eval()
 
@@ -109,63 +110,49 @@ class PolicyModule(nn.Module):
         """Q-values and greedy actions, from a batch of each leaf and then of the mask, if any."""
         # The encoder would view flags as bytes, which ONNX cannot express.
         leaves = [x.byte() if x.dtype == torch.bool else x for x in observation]
-        q = (self.q(*(x[None] for x in leaves)) * self.q.unit.size)[0]
-        if self.q.interface.mask_source:
+        q = self.network(self.encoder(nest(self.encoder.paths, leaves))).q * self.reward_scale
+        if self.has_mask:
             q = torch.where(observation[-1], q, -torch.inf)
         return q, self.env_actions[q.argmax(-1)]
 
 
-class _PlainDense(nn.Module):
-    """Without noise, and without a choice of kernel that depends on the batch's size."""
-
-    def __init__(self, layer: Dense) -> None:
-        super().__init__()
-        self.weight, self.bias = nn.Parameter(layer.weight[0]), nn.Parameter(layer.bias[0, 0])
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x @ self.weight + self.bias
+def save_policy(path: Path, q: QFunction, index: int, description: dict[str, Any]) -> None:
+    storage.save(path, "policy", {**description, "weights": q.seed_state(index)})
 
 
-def save_policy(folder: Path, q: QFunction, index: int) -> None:
-    content = {
-        "interface": asdict(q.interface),
-        "network": asdict(q.config),
-        "standardize": q.standardize,
-        "noisy": q.noisy,
-        "weights": q.seed_state(index),
-    }
-    storage.save(folder / POLICY_FILE, "policy", content)
-
-
-def load(path: str | os.PathLike, torso: Torso | None = None) -> Policy:
+def load(path: str | os.PathLike, torso: Part | None = None, head: Part | None = None) -> Policy:
     """Open a policy file, a seed's folder, or the folder of a run with one seed.
 
-    No code that the file names is run, so pass a torso of your own, or its `module:name`.
+    No code that the file names is run, so pass a torso or a head of your own, or its `module:name`.
     """
     file = _policy_file(Path(path).expanduser())
     content = storage.load(file, "policy")
     try:
         network = NetworkConfig(**content["network"])
-        is_ours = not names.is_outside(network.torso)
-        if torso is not None:
-            require(
-                not is_ours or torso == network.torso,
-                f"{file} has no torso of its own: leave out torso=",
-            )
-            network.torso = torso if isinstance(torso, str) else names.name_of(torso)
-        else:
-            require(
-                is_ours,
-                f"{file} has a torso of its own, {network.torso}: "
-                "pass it, as dqn.load(path, torso=TheClass) or torso=module:name to a command",
-            )
+        network.torso = _trusted(file, "torso", network.torso, torso)
+        network.head = _trusted(file, "head", network.head, head)
         interface = Interface.from_dict(content["interface"])
-        q = QFunction(interface, network, content["standardize"], content["noisy"], seeds=[0])
+        q = build.q_function(
+            interface, network, content["standardize"], content["noisy"], seeds=[0]
+        )
         q.load_state_dict(content["weights"])
     except (KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())
         raise UserError(f"{file} does not fit the network that it describes: {cause}") from error
     return Policy(q)
+
+
+def _trusted(file: Path, part: str, stored: str, given: Part | None) -> str:
+    is_ours = not names.is_outside(stored)
+    if given is None:
+        require(
+            is_ours,
+            f"{file} has a {part} of its own, {stored}: "
+            f"pass it, as dqn.load(path, {part}=TheClass) or {part}=module:name to a command",
+        )
+        return stored
+    require(not is_ours or given == stored, f"{file} has no {part} of its own: leave out {part}=")
+    return given if isinstance(given, str) else names.name_of(given)
 
 
 def policy_files(path: str | os.PathLike) -> list[Path]:

@@ -1,4 +1,4 @@
-"""A film of one greedy episode, with the Q-values beside the picture. It needs no display."""
+"""A video of one greedy episode, with the Q-values beside the picture. It needs no display."""
 
 import contextlib
 import io
@@ -23,7 +23,7 @@ from dqn.envs.batch import EnvBatch
 from dqn.envs.config import EnvConfig
 from dqn.envs.make import env_factory
 from dqn.envs.spaces import Interface
-from dqn.policy import Policy
+from dqn.run.policy import Policy
 
 TAG = "eval/video"
 MOST_STEPS = 1000
@@ -57,10 +57,10 @@ def save(path: Path, env: EnvConfig, policy: Policy, seed: int, steps: int = MOS
 
 
 def send(log: EventLog, step: int, env: EnvConfig, policy: Policy, seed: int) -> None:
-    """Show a film in TensorBoard's Images tab."""
+    """Show a video in TensorBoard's Images tab."""
     gif = io.BytesIO()
     write_gif(gif, play(env, policy, seed, MOST_STEPS))
-    log.film(step, TAG, gif.getvalue())
+    log.video(step, TAG, gif.getvalue())
 
 
 def require_picture(env: EnvConfig) -> None:
@@ -144,7 +144,7 @@ def _action_names(env: gym.Env, interface: Interface) -> list[str]:
 
 
 def frames(episode: Episode, every: int = 1) -> Iterator[Image.Image]:
-    """Counts back from the last step, so that the film ends on the episode's return."""
+    """Counts back from the last step, so that the video ends on the episode's return."""
     panel, width = _Panel(episode), episode.picture_width
     for index in range((len(episode.moments) - 1) % every, len(episode.moments), every):
         frame = Image.new("RGB", (width + PANEL_WIDTH, HEIGHT))
@@ -237,7 +237,7 @@ def write_mp4(file: IO[bytes], episode: Episode) -> None:
 
 def write_gif(file: IO[bytes], episode: Episode) -> None:
     every = math.ceil(episode.rate / MOST_GIF_RATE)
-    # With one palette for the whole film, a frame stores only what has changed.
+    # With one palette for the whole video, a frame stores only what has changed.
     palette = _palette(list(frames(episode, math.ceil(len(episode.moments) / 8))))
     first, *rest = (
         frame.quantize(palette=palette, dither=Image.Dither.NONE)

@@ -14,9 +14,12 @@ from dqn.common import cli, names
 from dqn.common.errors import UserError, require
 from dqn.common.terminal import override
 from dqn.config import Config
-from dqn.run import session
+from dqn.run import session, warm_start
 from dqn.run.results import Run
 from dqn.run.resume import GROUPS, resumed_config
+
+LISTS_OF_PARTS = ("env.preprocessing", "env.wrappers", "callbacks", "transforms")
+NAMED_PARTS = ("losses", "extra_networks", "replay.fields")
 
 
 def fit(
@@ -29,7 +32,7 @@ def fit(
     """Train on a Gymnasium id, or on a function that makes an environment.
 
     `settings` are the command's keys. Nested ones go as `network={"hidden": [32]}` or as
-    `**{"network.hidden": [32]}`. A torso, loss, rule or wrapper may be the object itself.
+    `**{"network.hidden": [32]}`. A part of your own may be the object itself.
     """
     if isinstance(env, gym.Env):
         raise UserError("each seed needs environments of its own: pass a function that makes one")
@@ -51,36 +54,45 @@ def fit(
         run = Path(folder or composed.hydra.run.dir).expanduser().absolute()
     keys = [str(key) for key in composed if key != "hydra"]
     config = cli.typed(OmegaConf.masked_copy(composed, keys), Config)
+    if config.init_from and config.agent == "default":
+        config.network = warm_start.network_of(config.init_from, config.network, given)
     return session.run(config, run, cli.preset_of(composed.hydra), quiet)
 
 
 def _as_config(settings: Mapping[str, Any], prefix: str, named: list[str]) -> dict[str, Any]:
     """Settings under dotted keys, as data that config.yaml can hold, with names for objects."""
 
-    def name(thing: Any) -> str:
-        require(not isinstance(thing, nn.Module), "pass the class or a function, not an instance")
+    def name(key: str, thing: Any) -> str:
+        require(
+            key.startswith(("loss", "transforms")) or not isinstance(thing, nn.Module),
+            f"{key}: pass the class or a function, not an instance",
+        )
         named.append(names.name_of(thing, named))
         return named[-1]
 
-    def wrapper(entry: Any) -> Any:
+    def part(key: str, entry: Any) -> Any:
         if isinstance(entry, Mapping):
             items = entry.items()
-            return {key: wrapper(x) if key == "_target_" else _data(key, x) for key, x in items}
-        return name(entry) if callable(entry) else entry
+            return {k: part(key, x) if k == "_target_" else _data(key, x) for k, x in items}
+        return entry if entry is None or isinstance(entry, str) else name(key, entry)
 
     given: dict[str, Any] = {}
     for short_key, value in settings.items():
         key = f"{prefix}{short_key}"
         if "kwargs." in key:
             given[key] = _data(key, value)
+        elif key in LISTS_OF_PARTS:
+            entries = value if isinstance(value, list | tuple) else [value]
+            given[key] = [part(key, entry) for entry in entries]
+        elif key.rpartition(".")[0] in NAMED_PARTS or key == "replay.sampler":
+            given[key] = part(key, value)
         elif isinstance(value, Mapping):
             given |= _as_config(value, f"{key}.", named)
-        elif key in ("env.preprocessing", "env.wrappers"):
-            given[key] = [wrapper(entry) for entry in value]
         elif isinstance(value, float) and value.is_integer() and value < 1e15:
             given[key] = int(value)  # steps=1e5
         else:
-            given[key] = name(value) if callable(value) else _data(key, value)
+            require(key not in NAMED_PARTS, f"{key} takes a dict, from a name to each part")
+            given[key] = name(key, value) if callable(value) else _data(key, value)
     return given
 
 

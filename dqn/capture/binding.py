@@ -6,7 +6,7 @@ Any operator can run as itself. The commonest have a `native` kernel too, which 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,39 +21,53 @@ Call = Callable[[], Any]
 SMALL = 32_768  # Past this many numbers PyTorch uses its threads, and a native kernel has one.
 
 
+class Bound(NamedTuple):
+    operator: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    results: Sequence[Any]  # None where nothing reads one; empty for an operator in place
+    run: Call | Kernel
+
+
 def bind(
     operator: Any, args: Sequence[Any], kwargs: dict[str, Any], results: Sequence[Any]
-) -> list[Call | Kernel]:
-    """`results` holds None where nothing reads one, and is empty for an operator in place."""
-    name = name_of(operator)
-    if name == "_foreach_copy_":
+) -> list[Bound]:
+    if name_of(operator) == "_foreach_copy_":
         copy = torch.ops.aten.copy_.default
         return [call for pair in zip(*args[:2], strict=True) for call in bind(copy, pair, {}, [])]
+    return [Bound(operator, args, kwargs, results, _quickest(operator, args, kwargs, results))]
+
+
+def link(bound: Sequence[Bound]) -> list[Call]:
+    """Compiles the native kernels, and makes one call of each unbroken row of them."""
+    machine = this_machine()
+    runs: list[Any] = [each.run for each in bound]
+    machine.compile([run for run in runs if isinstance(run, Kernel)])
+    calls: list[Call] = []
+    for is_native, group in groupby(runs, lambda run: isinstance(run, Kernel)):
+        row = list(group)
+        calls += [machine.in_turn(row)] if is_native else row
+    return calls
+
+
+def _quickest(
+    operator: Any, args: Sequence[Any], kwargs: dict[str, Any], results: Sequence[Any]
+) -> Call | Kernel:
+    name = name_of(operator)
     touched = args[1:] if name in indexing.KERNELS else args  # A lookup skips most of its table.
     is_large = any(x.numel() > SMALL for x in found([touched, results], Tensor))
     wants_threads = is_large and torch.get_num_threads() > 1
     if not wants_threads and (kernel := kernel_for(name, args, kwargs, results)):
-        return [kernel]
+        return kernel
     if name in ("clone", "_to_copy"):
-        return [partial(results[0].copy_, args[0])]
+        return partial(results[0].copy_, args[0])
     if not results:
-        return [partial(operator.op, *args, **kwargs)]
+        return partial(operator.op, *args, **kwargs)
     # Losses that reduce to one number use their `out` as scratch space, and would resize it.
     if (variant := _out_variant(operator)) and all(x is not None and x.dim() for x in results):
         names = [argument.name for argument in variant._schema.arguments if argument.is_out]
-        return [partial(variant.op, *args, **kwargs, **dict(zip(names, results, strict=True)))]
-    return [partial(_run_and_copy, partial(operator.op, *args, **kwargs), results)]
-
-
-def link(bound: Sequence[Any]) -> list[Call]:
-    """Compiles the native kernels, and makes one call of each unbroken row of them."""
-    machine = this_machine()
-    calls: list[Call] = []
-    machine.compile([each for each in bound if isinstance(each, Kernel)])
-    for is_native, group in groupby(bound, lambda each: isinstance(each, Kernel)):
-        row = list(group)
-        calls += [machine.in_turn(row)] if is_native else row
-    return calls
+        return partial(variant.op, *args, **kwargs, **dict(zip(names, results, strict=True)))
+    return partial(_run_and_copy, partial(operator.op, *args, **kwargs), results)
 
 
 @cache

@@ -1,10 +1,36 @@
 """From NumPy arrays to tensors on any device, without waiting for it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from dqn.state import Stateful
+
+
+class OnDevice(Stateful):
+    """A function of tensors, called with arrays."""
+
+    def __init__(
+        self, function: Callable[..., Any], device: torch.device, name: str = "a function"
+    ) -> None:
+        self.function, self.device, self.name = function, device, name
+
+    def __call__(self, *arrays: np.ndarray) -> Any:
+        # A dead unit's moments decay into subnormal numbers, which CPUs compute slowly.
+        torch.set_flush_denormal(True)
+        try:
+            return self.run(*arrays)
+        finally:
+            torch.set_flush_denormal(False)
+
+    def run(self, *arrays: np.ndarray) -> Any:
+        return self.function(*(to_device(array, self.device) for array in arrays))
+
+
+type Runner = type[OnDevice]  # itself, or `dqn.capture.Captured`
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

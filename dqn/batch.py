@@ -1,0 +1,52 @@
+"""What each part of an update is given: the batch, and the networks."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    """Each tensor is [batch, ...], after the seeds' axis where there is one.
+
+    A transform gets observations and rewards as the environment gave them. A loss term gets them
+    scaled, as the network takes them.
+    """
+
+    index: Tensor  # type: ignore[assignment]  # where each transition starts in the replay
+    observation: Any  # a tensor, or the dict or tuple that the observation space describes
+    action: Tensor
+    reward: Tensor  # the discounted sum over the k <= n steps that the episode allows
+    discount: Tensor  # 0 after a termination, otherwise gamma^k
+    next_observation: Any
+    mask: Tensor | None  # the legal actions, if the environment has masks
+    next_mask: Tensor | None
+    fields: dict[str, Tensor]  # replay.fields, as stored with the first step
+    weight: Tensor | None = None  # importance weights
+
+    # The learner adds these.
+    rng: Any = None  # a TensorRng
+    updates: Any = None  # how many came before this one, as a tensor
+    progress: Any = None  # from 0 to 1 over the run, as a tensor
+    estimate: Any = None  # for loss terms: nets.online(observation), with gradients
+
+
+class Nets(NamedTuple):
+    """The networks, as a loss term, a transform or a callback sees them."""
+
+    online: Any  # from scaled observations to an `Estimate`
+    target: Any
+    head: Any
+    extra: dict[str, Any]  # extra_networks, by name
+    scale: Any  # from observations as the environment gives them to scaled ones
+    reward_scale: Tensor  # Rewards and values in the networks' units are divided by this.
+    num_actions: int
+    num_features: int  # of the last hidden layer
+    observation_shape: Any  # of one scaled observation, in its structure
+
+    def scaled(self, batch: Batch) -> Batch:
+        """From a batch as the replay gives it to one in the networks' units."""
+        return batch._replace(
+            observation=self.scale(batch.observation),
+            next_observation=self.scale(batch.next_observation),
+            reward=(batch.reward / self.reward_scale).float(),
+        )

@@ -1,0 +1,79 @@
+"""Keeps the scales of observations and rewards in step with the data."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from dqn.networks.heads import Categorical
+from dqn.networks.networks import Networks
+from dqn.replay.samplers import Sampler
+from dqn.state import Stateful
+from dqn.tensors.transfer import to_device, writable
+
+EVERY_UPDATES = 50
+SAMPLE = 512  # observations
+
+
+class Scaling(Stateful):
+    """The unit of value is the root mean square of all the rewards so far that were not 0.
+
+    A rare, large reward then has a gradient small enough to escape clipping, which would bias Q.
+    """
+
+    STATE = ("squares", "count", "largest", "reward_scale", "has_unit")
+
+    def __init__(self, networks: Networks, sampler: Sampler, scale_rewards: bool = True) -> None:
+        self.networks, self.sampler, self.scale_rewards = networks, sampler, scale_rewards
+        self.squares, self.count, self.largest = np.zeros((3, len(networks.seeds)))
+        self.reward_scale = np.ones(len(networks.seeds), np.float32)
+        self.has_unit, self._all_have_a_unit = np.zeros(len(networks.seeds), bool), False
+
+    def before_update(self, updates: int) -> None:
+        is_due = updates % EVERY_UPDATES == 0
+        if is_due and self.networks.q.encoder.adapts:
+            index = to_device(self.sampler.any_steps(SAMPLE), self.networks.q.device)
+            self.networks.q.encoder.adapt(self.sampler.replay.observations(index))
+        if is_due or not self._all_have_a_unit:  # No batch may hold a seed's first reward unscaled.
+            self._adapt_rewards(is_due)
+
+    def start_from(self, reward_scale: np.ndarray, weight: float = 1000) -> None:
+        """As if `weight` rewards of that size had been seen."""
+        self.reward_scale[:] = reward_scale
+        self.squares[:], self.count[:] = weight * self.reward_scale.astype(float) ** 2, weight
+        self.largest[:], self.has_unit[:] = reward_scale, True
+
+    def state_dict(self) -> Any:
+        self._count_new_rewards()
+        return super().state_dict()
+
+    def _count_new_rewards(self) -> None:
+        rewards = self.sampler.replay.take_new_rewards()
+        # One by one, so that the sum does not depend on when it is taken.
+        terms = np.broadcast_to(np.square(rewards), (len(self.squares), rewards.shape[1]))
+        self.squares = np.column_stack([self.squares, terms]).cumsum(1)[:, -1]
+        self.count += np.count_nonzero(rewards, 1)
+        self.largest = np.maximum(self.largest, np.abs(rewards).max(1, initial=0))
+
+    def _adapt_rewards(self, every_seed: bool) -> None:
+        self._count_new_rewards()
+        is_first = (self.count > 0) & ~self.has_unit
+        changing = (is_first | (self.has_unit & every_seed)) & self.scale_rewards
+        self.has_unit |= is_first
+        self._all_have_a_unit = bool(self.has_unit.all())
+        before = self.reward_scale.copy()
+        self.reward_scale[changing] = np.sqrt(self.squares[changing] / self.count[changing])
+        if (self.reward_scale != before).any():
+            writable(self.networks.q.reward_scale)[...] = self.reward_scale[:, None]
+            self._keep_values(before / self.reward_scale, is_first)
+
+    def _keep_values(self, factor: np.ndarray, is_first: np.ndarray) -> None:
+        """What has been learned keeps its meaning in the new unit (van Hasselt et al. 2016b)."""
+        networks, head = self.networks, self.networks.online.head
+        if not (isinstance(head, Categorical) and head.fixed):
+            factor[is_first] = 1  # Before the first reward there was no unit to keep.
+        factors = torch.from_numpy(factor).to(networks.q.device)
+        for network in {networks.online, networks.target}:
+            network.rescale(factors)
+        if isinstance(head, Categorical):
+            head.support.mul_(factors[:, None])
