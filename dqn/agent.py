@@ -15,7 +15,7 @@ from dqn.tensors.transfer import OnDevice, Runner
 
 
 class Agent(Stateful):
-    STATE = ("learner", "rng", "steps", "episodes", "_forward")
+    STATE: tuple[str, ...] = ("learner", "rng", "steps", "episodes", "_forward")
 
     def __init__(
         self,

@@ -241,7 +241,7 @@ class CallbackPerSeed:
         index = training.source.replay.latest_of(episode.env_index, episode.length)
         callback.on_episode(run, episode._replace(index=index))
 
-    def on_update(self, training: Training, metrics: Mapping[str, Tensor]) -> None:
+    def on_update(self, training: Training, metrics: Metrics) -> None:
         means = mean_metrics(metrics)
         for (callback, run), row in zip(
             self._pairs, zip(*means.values(), strict=True), strict=True

@@ -26,8 +26,10 @@ MakeOptimizer = Callable[[FlatWeights], Optimizer]
 
 
 class Learner(Stateful):
-    STATE = ("networks", "sampler", "optimizer", "extra_optimizers", "terms", "transforms")
-    STATE += ("scaling", "noise", "updates", "_learn")
+    STATE = (
+        *("networks", "sampler", "optimizer", "extra_optimizers", "terms", "transforms"),
+        *("scaling", "noise", "updates", "_learn"),
+    )
 
     def __init__(
         self,

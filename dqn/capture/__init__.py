@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from dqn.capture.causes import Changed, NotRepeatable, TooLarge
+from dqn.capture.collector import collector_paused
 from dqn.tensors.transfer import OnDevice
 
 if TYPE_CHECKING:
@@ -48,9 +49,10 @@ class Captured(OnDevice):
         while not self.given_up:
             try:
                 if self._traced is None:
-                    from dqn.capture.tracing import Traced  # It takes a second to import.
+                    with collector_paused():  # It would add a third to the time.
+                        from dqn.capture.tracing import Traced  # This takes a second.
 
-                    self._traced = Traced(self.function, arrays, self.device)
+                        self._traced = Traced(self.function, arrays, self.device)
                 return self._traced(arrays)
             except Changed as change:
                 self._traced, self.changes = None, self.changes + 1

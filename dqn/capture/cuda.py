@@ -1,6 +1,5 @@
 """A graph's kernels as one CUDA graph, which a single call launches."""
 
-import gc
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor, fx
 
 from dqn.capture.checking import require_close
+from dqn.capture.collector import collector_paused
 from dqn.capture.recording import found, putting_back, record
 
 WARM_UP_CALLS = 3  # cuBLAS and cuDNN set themselves up in the first calls, which no graph can hold.
@@ -39,11 +39,5 @@ class CudaGraph:
 
     def _capture(self, graph: fx.GraphModule, inputs: Sequence[Tensor], stream: Any) -> Any:
         """Nothing runs yet. To free an older graph or tensor in the middle would spoil this one."""
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            with torch.cuda.graph(self._graph, stream=stream):
-                return graph(*inputs)
-        finally:
-            if was_collecting:
-                gc.enable()
+        with collector_paused(), torch.cuda.graph(self._graph, stream=stream):
+            return graph(*inputs)

@@ -65,6 +65,7 @@ class Traced:
         names = {**globals(), traced.backend_input.backend_id: self._run_graph}
         self._bytecode = types.FunctionType(traced.graph_capture_output.bytecode, names)
         self._check_guards = self._guards.root.check
+        self._stored: list[int] = []  # the outputs that the function keeps
         self._replay: Tape | CudaGraph | None = None
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:

@@ -90,7 +90,7 @@ def _chosen_ways(interface: Interface, read_as: Any) -> dict[Path, str]:
 
 
 def _flat(ways: dict[Any, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, way in ways.items():
         inner = _flat(way) if isinstance(way, dict) else {"": way}
         flat |= {f"{key}.{rest}".removesuffix("."): each for rest, each in inner.items()}

@@ -76,7 +76,7 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
             stack.enter_context(runs.new_run(folder, "dqn", asdict(config)))
         if not quiet:
             print(_opening(config, agent, preset or "as the run began", device, folder), flush=True)
-        monitor.open(training, folder, asdict(config), saved and saved["events"], quiet)
+        monitor.open(training, folder, asdict(config), saved["events"] if saved else None, quiet)
         del saved, policies
         if not config.dataset and config.learning_starts >= config.steps:
             message = "steps is within learning_starts, so nothing will be learned"
@@ -209,8 +209,11 @@ def _add_callbacks(
         say=lambda line: monitor.progress.say(line),
     )
     evaluations = Evaluations(
-        *(evaluator, -(-config.steps // config.eval.times)),
-        *(config.eval.curve_episodes, config.eval.episodes, checkpoints.interruptible),
+        evaluator,
+        period=-(-config.steps // config.eval.times),
+        curve_episodes=config.eval.curve_episodes,
+        final_episodes=config.eval.episodes,
+        interruptible=checkpoints.interruptible,
     )
     policy = {**_policy_settings(config), "network": asdict(config.network), "interface": interface}
     best = KeepBest(folder, evaluations, policy) if config.keep_best else None
