@@ -11,7 +11,8 @@ from dqn.replay.samplers import Sampler
 from dqn.state import Stateful
 from dqn.tensors.transfer import to_device, writable
 
-EVERY_UPDATES = 50
+# Adapting costs as much as ten small updates, and later on each sample changes little.
+EVERY_UPDATES, LATER_FROM, LATER_TIMES_RARER = 50, 1000, 5
 SAMPLE = 512  # observations
 
 
@@ -30,10 +31,11 @@ class Scaling(Stateful):
         self.has_unit, self._all_have_a_unit = np.zeros(len(networks.seeds), bool), False
 
     def before_update(self, updates: int) -> None:
-        is_due = updates % EVERY_UPDATES == 0
+        periods = 1 if updates <= LATER_FROM else LATER_TIMES_RARER
+        is_due = updates % (periods * EVERY_UPDATES) == 0
         if is_due and self.networks.q.encoder.adapts:
             index = to_device(self.sampler.any_steps(SAMPLE), self.networks.q.device)
-            self.networks.q.encoder.adapt(self.sampler.replay.observations(index))
+            self.networks.q.encoder.adapt(self.sampler.replay.observations(index), periods)
         if is_due or not self._all_have_a_unit:  # No batch may hold a seed's first reward unscaled.
             self._adapt_rewards(is_due)
 

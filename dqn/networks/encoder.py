@@ -36,9 +36,10 @@ class Encoder(nn.Module):
         pairs = zip(self.paths, self.parts, strict=True)
         return nest(self.paths, [part(pick(observation, path)) for path, part in pairs])
 
-    def adapt(self, observation: Any) -> None:
+    def adapt(self, observation: Any, weight: float = 1) -> None:
+        """`weight` is how much this sample counts beside the earlier ones."""
         for path, part in zip(self.paths, self.parts, strict=True):
-            part.adapt(pick(observation, path), self.standardize)  # type: ignore[operator]
+            part.adapt(pick(observation, path), self.standardize, weight)  # type: ignore[operator]
 
 
 class Features(nn.Module):
@@ -55,9 +56,9 @@ class Features(nn.Module):
             return self.standardizer(x)
         return self.standardizer(x.flatten(-self.axes)).unflatten(-1, self.shape)
 
-    def adapt(self, x: Tensor, standardize: bool) -> None:
+    def adapt(self, x: Tensor, standardize: bool, weight: float) -> None:
         if self.standardizer is not None:
-            self.standardizer.adapt(x.reshape(*x.shape[:2], 1, -1))
+            self.standardizer.adapt(x.reshape(*x.shape[:2], 1, -1), weight)
 
 
 class OneHot(nn.Module):
@@ -76,7 +77,7 @@ class OneHot(nn.Module):
         zeros = positions.new_zeros(*positions.shape[:-1], *self.shape, dtype=torch.float32)
         return zeros.scatter_(-1, positions, 1.0)
 
-    def adapt(self, x: Tensor, standardize: bool) -> None:
+    def adapt(self, x: Tensor, standardize: bool, weight: float) -> None:
         pass
 
 
@@ -103,16 +104,16 @@ class Image(nn.Module):
         x = x.to(autocast_dtype(x))
         return x if self.background is None else self.background(x)
 
-    def adapt(self, x: Tensor, standardize: bool) -> None:
+    def adapt(self, x: Tensor, standardize: bool, weight: float) -> None:
         if self.background is None and not (standardize and self.standardizer is not None):
             return
         x = self._arranged(x[:, : max(64, MOST_PIXELS // math.prod(self.shape))])
         if self.standardizer is not None:
             if standardize:
-                self.standardizer.adapt(x.flatten(3).mT)
+                self.standardizer.adapt(x.flatten(3).mT, weight)
             x = self.standardizer(x, is_image=True)
         if self.background is not None:
-            self.background.adapt(x.float())
+            self.background.adapt(x.float(), weight)
 
     def _arranged(self, x: Tensor) -> Tensor:
         batch_shape = x.shape[: -self.axes]

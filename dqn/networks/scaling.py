@@ -40,8 +40,8 @@ class Standardizer(nn.Module):
             mean, scale = mean[..., None, None], scale[..., None, None]
         return ((x - mean) * scale).clamp_(-self.clip, self.clip).float()
 
-    def adapt(self, x: Tensor) -> None:
-        """Merge in [seeds, observations, pixels, size], with the weight of each earlier batch."""
+    def adapt(self, x: Tensor, count: float = 1) -> None:
+        """Merge in [seeds, observations, pixels, size], as `count` batches."""
         usual, offsets = without_glitches(x.to(self.mean.dtype))
         offsets = offsets.flatten(1, 2).double()
         mean_offset = offsets.mean(1, keepdim=True)
@@ -49,7 +49,7 @@ class Standardizer(nn.Module):
         batch_variance = (offsets - mean_offset).square().mean(1, keepdim=True)
 
         mean, variance, share = self.moments.split(1, dim=1)
-        weight = 1 / self.count.add_(1)
+        weight = count / self.count.add_(count)
         variance.lerp_(batch_variance + (1 - weight) * (batch_mean - mean).square(), weight)
         mean.lerp_(batch_mean, weight)
         share.lerp_((offsets != 0).double().mean(1, keepdim=True), weight)
@@ -93,9 +93,9 @@ class Background(nn.Module):
         scale = torch.where(self.variance > 0, self.variance.rsqrt(), 0.0)
         return (x - self.mean.to(x.dtype)).mul_(scale.to(x.dtype))
 
-    def adapt(self, x: Tensor) -> None:
+    def adapt(self, x: Tensor, count: float = 1) -> None:
         usual, offsets = without_glitches(x.flatten(3).mT)
         x = (usual + offsets).mT.unflatten(3, x.shape[3:])
-        weight = 1 / self.count.add_(1)
+        weight = count / self.count.add_(count)
         self.mean.lerp_(x.mean(1, keepdim=True), weight)
         self.variance.lerp_((x - self.mean).square().mean((1, 2, 3, 4), keepdim=True), weight)
