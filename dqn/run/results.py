@@ -73,6 +73,7 @@ class Results:
         self.about, self.policy_description = about, policy_description
         self.monitor, self.evaluations, self.best = monitor, evaluations, best
         self.run = Run(folder, [])
+        self.status = "finished"  # of each seed that has not diverged
 
     def on_end(self, run: Training) -> None:
         agent, scores = run.agent, self.evaluations.final
@@ -100,7 +101,7 @@ class Results:
                     # From before the run was extended: it is no longer this seed's final policy.
                     (folder / POLICY_FILE).replace(folder / "policy.before-divergence.pt")
             else:
-                result |= {"status": "finished", **self._scores(scores, index)}
+                result |= {"status": self.status, **self._scores(scores, index)}
                 save_policy(folder / POLICY_FILE, agent.q, index, self.policy_description)
             result |= self.best.results.get(index, {}) if self.best else {}
             self.run.results.append(write_result(folder, result))

@@ -34,7 +34,9 @@ from dqn.tensors import memory
 from dqn.tensors.per_seed import view_of
 
 
-def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -> results.Run:
+def run(
+    config: Config, folder: Path, preset: str | None, quiet: bool = False, pruner: Any = None
+) -> results.Run:
     """Train in `folder`. `preset` words where the settings came from; None resumes that run."""
     resume = preset is None
     config.validate()
@@ -64,6 +66,8 @@ def run(config: Config, folder: Path, preset: str | None, quiet: bool = False) -
         new_network = partial(_new_network, config, agent.q)
         training = Training(agent, source, folder=folder, new_network=new_network)
         monitor, checkpoints, ending = _add_callbacks(config, training, folder, make, cap, task)
+        if pruner:  # A search's callback, which is no setting of the run.
+            training.add(pruner)
         stack.enter_context(checkpoints.catching_signals())
         if resume:
             if saved:
