@@ -1,6 +1,6 @@
 # @package _global_
 # Mnih et al. 2015, "Human-level control through deep reinforcement learning", with the settings of
-# its Extended Data Table 1. They are for Atari, and for the paper's steps=50e6.
+# its Extended Data Table 1. They are for Atari, and for the paper's steps=5e7.
 num_envs: 1
 steps_per_update: 4
 learning_starts: 50_000

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from dqn.common.events import read_scalars
 
 HERE = Path(__file__).resolve().parent
-PEERS = ("stable-baselines3==2.9.2", "rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2")
-ENVIRONMENTS = ("ale-py", "box2d", "minatar", "opencv-python-headless", "pygame-ce")
+PEERS = ("stable-baselines3==2.9.2", "rejax==0.1.3", "gymnax==0.0.9", "jax==0.12.2")
+ENVIRONMENTS = ("ale-py", "ufal.pybox2d", "minatar", "opencv-python-headless", "pygame-ce")
 WARM_SHARE = 0.2  # of a run's steps, which its steady state leaves out
 
 

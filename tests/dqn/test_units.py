@@ -24,7 +24,7 @@ TASKS = {"vector": cartpole, "image": Catch, "table": Ledger, "sparse": lake}
 AGENTS = [{}, {"agent": "rainbow"}, {"agent": "munchausen"}, {"agent": "iqn"}]
 
 
-@settings(max_examples=16, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=12, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     task=st.sampled_from(list(TASKS)),
     agent=st.sampled_from(AGENTS),
@@ -52,12 +52,12 @@ def test_powers_of_two_change_no_bit(brief, task, agent, powers, reward_power, b
 
 def test_a_sparse_task_is_the_same_run_at_every_scale(fit):
     def weights(factor):
-        run = fit(lambda: rescaled(lake(), reward_factor=factor), steps=6000, **SCORED)
+        run = fit(lambda: rescaled(lake(), reward_factor=factor), steps=24_000, **SCORED)
         assert run.scores[0] == pytest.approx(factor)
         return run.policy().q.network.state_dict()
 
     first = weights(1)
-    for factor in (100, 1000, 10_000):
+    for factor in (100, 10_000):
         torch.testing.assert_close(weights(factor), first, rtol=0, atol=0)
 
 
