@@ -70,6 +70,8 @@ class Learner(Stateful):
 
     def update(self, lr: Sequence[float], progress: float = 0.0) -> Metrics:
         """`lr` holds one rate, or one for each seed. `progress` runs from 0 to 1 over the run."""
+        if any(lr):  # Weights that no longer move could not follow a change of scale.
+            self.scaling.before_update(self.updates)
         self.before_update()
         rates, clock = np.array(lr, np.float32), np.array([self.updates, progress], np.float64)
         metrics = self._learn(rates, clock, *self.sampler.draw(progress))
@@ -81,7 +83,6 @@ class Learner(Stateful):
         return metrics
 
     def before_update(self) -> None:
-        self.scaling.before_update(self.updates)
         self.networks.prepare_update(self.noise, self.updates)
 
     def learn(self, lr: Tensor, clock: Tensor, *drawn: Tensor) -> Metrics:

@@ -164,3 +164,9 @@ def test_q_is_the_mean_of_a_reward_that_is_rarely_large(fit):
         .q_values([[0, x / 9] for x in range(10)])
     )
     assert q.mean() == pytest.approx(0.999 + 1, rel=0.15)
+
+
+def test_a_policy_stays_as_it_is_once_the_learning_rate_is_0(brief):
+    options = {"lr.decay_steps": 400, "epsilon.decay_steps": 100}
+    short, long = (brief(steps=steps, **options).policy() for steps in (480, 1600))
+    assert np.array_equal(short.q_values([0, 1, 0, 1]), long.q_values([0, 1, 0, 1]))
