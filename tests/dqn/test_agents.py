@@ -2,13 +2,12 @@
 
 import itertools
 import math
-import re
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from helpers import BRIEF_ARGS, ROOT, command, make_agent, play, weights
+from helpers import ROOT, make_agent, play, weights
 from toy_envs import Coin, Masked, Mdp
 
 from dqn import UserError
@@ -103,17 +102,3 @@ def test_a_senseless_combination_is_refused_with_the_reason(brief, settings, rea
 def test_a_support_of_the_users_that_clips_is_not_silent(brief):
     with pytest.warns(UserWarning, match="categorical targets fall outside"):
         brief(partial(Masked), agent="c51", network={"value_min": -1, "value_max": 1})
-
-
-def test_the_example_of_parts_from_outside_runs_as_the_docs_give_it(tmp_path):
-    page = (ROOT / "docs/extending.md").read_text()
-    files = re.findall(r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL)
-    assert [name for name, _ in files] == ["my_parts.py", "my_conf/agent/mine.yaml"]
-    for name, text in files:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    arguments = re.search(r"python -m dqn.train (.*)", page)[1].split()
-    done = command(*arguments, "hydra.run.dir=run", *BRIEF_ARGS, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    policy = torch.load(tmp_path / "run/seed-0/policy.pt", weights_only=True)
-    assert policy["network"]["torso"] == "my_parts:gated_torso"

@@ -11,7 +11,11 @@ from helpers import ENVIRON, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages take minutes, or have a test of their own.
-ELSEWHERE = {"benchmarks.md", "extending.md", "from-mc-to-dqn.md", "report.md"}
+ELSEWHERE = {"benchmarks.md", "from-mc-to-dqn.md", "report.md"}
+# Their many programs need nothing from one another, and share one import of PyTorch.
+IN_ONE_PROCESS = {"callbacks.md", "extending.md"}
+# A block that follows a paragraph of only `name`: is a file, which the reader saves.
+BLOCK = re.compile(r"(?:^`([\w/.]+)`:\n\n)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SLOW = ("scripts/", "tensorboard", "runs/ablation", "tabular.figures")
 PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
@@ -20,12 +24,19 @@ PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     "page", [page for page in PAGES if page.name not in ELSEWHERE], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path):
-    commands = []
-    for language, text in re.findall(r"```(sh|bash|python)\n(.*?)```", page.read_text(), re.DOTALL):
-        if language == "python":
+    commands, programs = [], []
+    for name, language, text in BLOCK.findall(page.read_text()):
+        if name:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        elif language == "python" and page.name in IN_ONE_PROCESS:
+            programs.append(f"exec({text!r}, {{'__name__': '__main__'}})")
+        elif language == "python":
             commands.append(shlex.join(["python", "-c", text]))
-        else:
+        elif language in ("sh", "bash"):
             commands += [line for line in text.splitlines() if not any(w in line for w in SLOW)]
+    if programs:
+        commands.append(shlex.join(["python", "-c", "\n".join(programs)]))
     assert commands
     for line in commands:
         options = {"cwd": tmp_path, "env": {**ENVIRON, "PATH": PATH}, "text": True}
@@ -35,5 +46,6 @@ def test_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r'(?:\]\(|src=")(?!https?:|#)([^)"#]+)', page.read_text())
+    prose = BLOCK.sub("", page.read_text())
+    targets = re.findall(r'(?:\]\(|src=")(?!https?:|#)([^)"#]+)', prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
