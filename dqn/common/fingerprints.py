@@ -8,7 +8,7 @@ import hashlib
 import inspect
 import itertools
 import sys
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from functools import partial, reduce
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -27,8 +27,13 @@ def is_importable(thing: Any) -> bool:
     return found is thing
 
 
-def fingerprint(thing: Any, with_code: bool) -> str:
-    """Without code, only values count: arguments, attributes and the variables that it reads."""
+def fingerprint(
+    thing: Any, with_code: bool, parts_of: Callable[[Any], list[Any] | None] = lambda thing: None
+) -> str:
+    """Without code, only values count: arguments, attributes and the variables that it reads.
+
+    `parts_of` may say what an object is made of, or None to leave that to us.
+    """
     seen: dict[int, tuple[Any, str]] = {}  # The object is kept, so that its id stays its own.
 
     def digest(part: Any, depth: int) -> str:
@@ -36,7 +41,7 @@ def fingerprint(thing: Any, with_code: bool) -> str:
             return repr(part)
         if id(part) not in seen:
             seen[id(part)] = part, "a cycle"
-            inner = _parts(part, with_code) if depth < MOST_DEPTH else []
+            inner = (parts_of(part) or _parts(part, with_code)) if depth < MOST_DEPTH else []
             digests = [digest(each, depth + 1) for each in inner]
             if isinstance(part, Set | Mapping):
                 digests.sort()

@@ -52,8 +52,8 @@ def agents(fit: Fit) -> None:
 
     print("A step and an update on Acrobot, ms: small network; large; small with capture=false")
     for agent in ("default", *PAPERS_AGENTS):
-        small, eager = cost(1000, agent=agent), cost(200, agent=agent, capture=False)
-        _row(agent, small, cost(80, agent=agent, **LARGE_NETWORK), eager)
+        small, eager = cost(1000, agent=agent, capture=True), cost(200, agent=agent, capture=False)
+        _row(agent, small, cost(80, agent=agent, capture=True, **LARGE_NETWORK), eager)
 
 
 def stored_data(fit: Fit, root: Path) -> None:
@@ -73,7 +73,9 @@ def stored_data(fit: Fit, root: Path) -> None:
         offline = partial(fit, dataset=path, agent="cql")
         row = [_median(partial(offline, steps=16), 3)]
         for sampler in ("uniform", "prioritized"):
-            run = offline(steps=16_000, log_every_steps=3200, replay={"sampler": sampler})
+            run = offline(
+                steps=16_000, log_every_steps=3200, capture=True, replay={"sampler": sampler}
+            )
             row.append(16e3 * contenders.seconds_a_step(run.folder / "seed-0"))
         filling = {"steps": size, "learning_starts": size - 32, "replay": {"capacity": size}}
         with _timing_saves() as saves:

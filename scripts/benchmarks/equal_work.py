@@ -83,7 +83,7 @@ WORKLOADS = {
     "mid": Workload([120, 84], 128, 10, 10),
     "large": Workload([256, 256], 128, 1, 1),
     "seeds": Workload([64, 64], 32, 4, 4, num_seeds=16),
-    "minatar": Workload([128], 32, 1, 1, updates=2_000, env="MinAtar/Breakout-v0"),
+    "minatar": Workload([128], 32, 1, 1, updates=4_000, env="MinAtar/Breakout-v0"),
     "pong": Workload([512], 32, 1, 4, updates=300, env="ALE/Pong-v5"),
 }
 
