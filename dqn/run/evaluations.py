@@ -55,7 +55,8 @@ class Evaluations(Stateful):
     def on_end(self, run: Training) -> None:
         if not run.any_seed_alive:
             return
-        self.final = self.score(run, run.agent.q, self.final_episodes, "final_evaluation")
+        if self.final is None:  # A pruned run keeps the scores that it was pruned for.
+            self.final = self.score(run, run.agent.q, self.final_episodes, "final_evaluation")
         self._announce(run, self.final, is_final=True)
         for key in self.evaluator.log_info:
             if key not in self.final.info:
