@@ -3,6 +3,8 @@ defaults:
   - tabular_schema
   - common
   - _self_
+  - agent: null  # a file that a search has written
+  - experiment: null
 
 env:
   id: ""
@@ -22,6 +24,7 @@ hydra:
         python -m tabular.train env=maze.txt                      a grid of S, G, H, C, # and .
         python -m tabular.train dataset=episodes.csv method=td gamma=1
         python -m tabular.train -m env=CliffWalking-v1 method=sarsa,q_learning epsilon=0.1
+        python -m tabular.train experiment=tune env=Taxi-v4 steps=100000
 
       == Methods ==
       exact       policy_evaluation, value_iteration, policy_iteration

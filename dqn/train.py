@@ -1,7 +1,6 @@
 """`python -m dqn.train env=CartPole-v1`. The loop itself is in `dqn.loop`."""
 
 import json
-import statistics
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,8 @@ from dqn.common import cli, sweeps
 from dqn.common.errors import require
 from dqn.config import Config
 from dqn.run.resume import resumed_config
+from dqn.search import sweeper
+from dqn.search.pruning import iqm
 
 DIVERGED_SCORE = -1e30  # below any return, yet a number that a search can rank and store
 
@@ -48,11 +49,11 @@ def job(composed: DictConfig) -> float:
 
     side_by_side = sweeps.uses_plugin("launcher", "joblib")  # Their progress bars would collide.
     try:
-        session.run(config, folder, preset, quiet=side_by_side)
+        session.run(config, folder, preset, quiet=side_by_side, pruner=sweeper.pruner_of_job())
     except results.Diverged:
         return _score(folder, config)
     score = _score(folder, config)
-    if side_by_side:
+    if side_by_side and not sweeper.in_search():
         print(f"{folder.name}: finished, with a score of {score:.5g}", flush=True)
     return score
 
@@ -61,12 +62,10 @@ def _score(folder: Path, config: Config) -> float:
     """The interquartile mean of the seeds' final returns. A search outlives divergence."""
     results = [json.loads(path.read_bytes()) for path in folder.glob("seed-*/result.json")]
     if errors := [result["error"] for result in results if result["status"] == "diverged"]:
-        allowed = config.allow_divergence or sweeps.uses_plugin("sweeper", "optuna")
+        allowed = config.allow_divergence or sweeper.in_search()
         require(allowed, "; ".join(sorted(errors)))
         return DIVERGED_SCORE
-    # Not the report's `iqm`: importing SciPy would slow every run's end.
-    scores, quarter = sorted(result["eval_return_mean"] for result in results), len(results) // 4
-    return statistics.fmean(scores[quarter : len(scores) - quarter])
+    return iqm(result["eval_return_mean"] for result in results)
 
 
 def _given() -> dict[str, Any]:
@@ -78,4 +77,5 @@ def _given() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    sweeper.register()
     cli.run_command("config", job)

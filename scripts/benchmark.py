@@ -16,6 +16,7 @@ from benchmarks import (
     optimum,
     reliability,
     report,
+    search,
     sweep,
     taxi,
     time_to_result,
@@ -34,6 +35,7 @@ ALONE: dict[str, Callable[[], None]] = {
     "optimum": optimum.main,
     "breadth": breadth.main,
     "sweep": sweep.main,
+    "search": search.main,
     "report": report.main,
     "tabular": taxi.main,
 }

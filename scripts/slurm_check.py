@@ -35,7 +35,7 @@ MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=2048
 PartitionName=main Nodes=ALL Default=YES
 """
 
@@ -84,6 +84,7 @@ def main(home: Path) -> None:
         return "".join(path.read_text() for path in requeued.glob(".submitit/*_0/*_log.out"))
 
     launch = [*SWEEP, "hydra/launcher=slurm", f"hydra.sweep.dir={requeued}"]
+    launch += ["hydra.launcher.mem_gb=1"]  # The node must hold both jobs.
     with cluster(home), subprocess.Popen(launch) as sweep:
         try:
             wait_for("the first job to train", lambda: "step 20,000" in first_log())

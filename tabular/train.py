@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from dqn.common import cli, sweeps
 from dqn.common.terminal import override
+from dqn.search import sweeper
 from tabular.config import Config, checked
 
 _FILE_KEYS = ("env.id", "dataset", "policy", "behaviour", "initial_values", "prior_model")
@@ -26,6 +27,8 @@ def job(composed: DictConfig) -> float:
 
 
 def _for_hydra(word: str) -> str:
+    if word == "experiment=tune":  # That file holds the ranges of dqn.
+        return "experiment=tune_tabular"
     key, equals, value = word.partition("=")
     # Hydra would take env= for a choice among the presets in conf/env/, which are dqn's.
     key = "env.id" if key == "env" else key
@@ -38,4 +41,5 @@ def _for_hydra(word: str) -> str:
 
 if __name__ == "__main__":
     sys.argv[1:] = map(_for_hydra, sys.argv[1:])
+    sweeper.register()
     cli.run_command("tabular", job)

@@ -1,24 +1,17 @@
 # @package _global_
 # A search with Optuna for the settings with the best interquartile mean over each trial's seeds.
 defaults:
-  - override /hydra/sweeper: optuna
+  - override /hydra/sweeper: search
 
 seed: 1000  # Report on other seeds than those that chose the settings.
 num_seeds: 4
 eval:
   episodes: 20
   times: 1
+  curve_episodes: 4  # for each check on whether to prune
 hydra:
   mode: MULTIRUN
-  sweep:
-    subdir: trial-${hydra.job.num}
   sweeper:
-    direction: maximize
-    n_trials: 40
-    n_jobs: 2
-    max_failure_rate: 0.5
-    sampler:
-      seed: 0  # so that running the search again retraces it, and skips the finished trials
     params:
       lr.start: tag(log, interval(1e-4, 3e-2))
       epsilon.decay_fraction: tag(log, interval(0.01, 0.5))

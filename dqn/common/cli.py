@@ -30,7 +30,7 @@ from dqn.common.terminal import Output, override, shown
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds conf/ inside the package; a checkout has it at the top level.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_EXTRAS = {"joblib": "joblib", "submitit": "slurm", "optuna": "optuna"}  # by Hydra plugin
+_EXTRAS = {"joblib": "joblib", "submitit": "slurm"}  # by Hydra plugin
 
 # For --help, Hydra copies its store of schemas some 80 times, which is most of the wait. The store
 # is a singleton that hands out copies of what it holds, so it need not be copied at all.
@@ -219,7 +219,9 @@ class NewFolders(Callback):
             return
         with contextlib.suppress(OSError):  # rmdir refuses a folder that holds anything
             files = [path for path in cls.made[0].rglob("*") if path.is_file()]
-            if any(path.name not in (sweeps.SWEEP_FILE, sweeps.ERROR_FILE) for path in files):
+            if any(
+                path.name not in (sweeps.SWEEP_FILE, sweeps.ERROR_FILE, ".lock") for path in files
+            ):
                 return
             for path in files:
                 path.unlink()

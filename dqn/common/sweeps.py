@@ -19,6 +19,8 @@ from dqn.common.errors import UserError
 
 SWEEP_FILE = "multirun.yaml"  # Hydra's record of the command
 ERROR_FILE = "error.txt"
+SEARCH_FILE, SEARCH_FORMAT = "search.json", 1
+RERUN = "best"  # the folder of a search's best setting, run again on fresh seeds
 # Where and how a job runs, which may differ from one attempt to the next.
 OPERATIONAL = (
     *("device", "capture", "threads", "num_workers"),
@@ -60,7 +62,10 @@ def swept_keys() -> list[str]:
 
 
 def job_name(keys: Sequence[str], overrides: Iterable[str]) -> str:
-    name = ",".join(text.lstrip("+") for text in overrides if key_of(text) in keys)
+    return safe_name(",".join(text.lstrip("+") for text in overrides if key_of(text) in keys))
+
+
+def safe_name(name: str) -> str:
     safe = runs.folder_name(name)
     # Making a name safe can make two names the same.
     plain = safe == name or not name
@@ -73,14 +78,14 @@ def require_same_sweep(folder: Path, config: DictConfig) -> None:
         return
     before, now = (_fixed(each) for each in (OmegaConf.load(folder / SWEEP_FILE), config))
     changed = runs.changed_keys(before, now)
-    _require_same(folder, {key: (before.get(key), now.get(key)) for key in changed})
+    require_same(folder, {key: (before.get(key), now.get(key)) for key in changed})
 
 
 def earlier_attempt(folder: Path, command: str, config: Mapping[str, Any]) -> str | None:
     """Whether an earlier sweep left this job "finished" or "unfinished". Refuses other jobs."""
     if not in_sweep() or not (folder / "config.yaml").exists():
         return None
-    _require_same(folder, runs.changed_settings(runs.read_config(folder, command), config))
+    require_same(folder, runs.changed_settings(runs.read_config(folder, command), config))
     finished = len(list(folder.glob("seed-*/result.json"))) == config["num_seeds"]
     if finished:
         print(f"{folder.name}: already finished", flush=True)
@@ -124,7 +129,7 @@ def _fixed(config: Any) -> dict[str, Any]:
     return {key: "swept" if each.is_sweep_override() else each.value() for key, each in settings}
 
 
-def _require_same(folder: Path, changes: Mapping[str, tuple[Any, Any]]) -> None:
+def require_same(folder: Path, changes: Mapping[str, tuple[Any, Any]]) -> None:
     for key, values in changes.items():
         if key not in OPERATIONAL:
             before, now = ("not given" if value is None else value for value in values)

@@ -8,9 +8,7 @@ from typing import NamedTuple
 from dqn.common import runs
 from dqn.common.errors import UserError
 from dqn.common.files import read_text
-
-SEARCH_FILE, SEARCH_FORMAT = "search.json", 1
-RERUN = "best"
+from dqn.common.sweeps import RERUN, SEARCH_FILE, SEARCH_FORMAT
 
 
 class Trial(NamedTuple):

@@ -103,13 +103,13 @@ def test_a_sweep_that_is_refused_whole_leaves_no_folder(tmp_path):
 
 
 def test_a_search_maximises_the_interquartile_mean_and_outlives_divergence(tmp_path):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    pytest.importorskip("optuna")
     search = ["experiment=tune", "agent=vanilla", "hydra.sweeper.n_trials=6", "hydra.sweep.dir=."]
     done = command(*search, *BRIEF_ARGS, "lr.start=choice(1e-3,1e4)", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     trials = [
         [json.loads(path.read_text())["eval_return_mean"] for path in trial.glob("*/result.json")]
-        for trial in jobs(tmp_path).values()
+        for trial in tmp_path.glob("trial-*")
     ]
     middles = [sum(sorted(scores)[1:3]) / 2 for scores in trials if None not in scores]
     assert len(trials) == 6 and 0 < len(middles) < 6

@@ -1,0 +1,3 @@
+# Another name for the search.
+defaults:
+  - search

@@ -1,0 +1,1 @@
+"""The search for settings: `experiment=tune`, for `dqn.train` and `tabular.train`."""
