@@ -38,7 +38,7 @@ def test_no_part_reads_the_whole_config():
         for x in readers
     )
     assert {x for x in readers if x.startswith("dqn.run.")} == {
-        f"dqn.run.{name}" for name in ("api", "build", "resume", "session")
+        f"dqn.run.{name}" for name in ("api", "build", "resume", "session", "set_up")
     }
 
 
