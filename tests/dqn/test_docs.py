@@ -44,7 +44,9 @@ def test_examples_run(page, tmp_path):
         assert done.returncode == 0, (line, done.stderr)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "docs/examples/README.md"], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text())
     targets = re.findall(r'(?:\]\(|src=")(?!https?:|#)([^)"#]+)', prose)
