@@ -9,6 +9,7 @@ The paper goes up to 50 bits. Here there are 12, and an episode ends when it rea
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 import dqn
 
@@ -49,9 +50,9 @@ class StoreFutureGoals(dqn.Callback):
 def relabel(nets, batch):
     chosen = batch.rng.integers(GOALS, len(batch.action), 1, 1)
     goal = batch.fields["goals"].gather(1, chosen.expand(-1, 1, BITS))[:, 0]
-    now, following = batch.observation.clone(), batch.next_observation.clone()
-    now[:, 1] = following[:, 1] = goal
-    missed = (following[:, 0] - goal).abs().amax(1)  # 0 at the goal, and otherwise 1
+    bits, next_bits = batch.observation[:, 0], batch.fields["reached"]
+    now, following = torch.stack([bits, goal], 1), torch.stack([next_bits, goal], 1)
+    missed = (next_bits - goal).abs().amax(1)  # 0 at the goal, and otherwise 1
     return batch._replace(
         observation=now, next_observation=following, reward=-missed, discount=GAMMA * missed
     )

@@ -28,9 +28,10 @@ class Dynamics(nn.Module):
 def next_state_loss(nets, batch):
     change = batch.next_observation - batch.observation
     predicted = nets.extra["dynamics"](batch.estimate.features, batch.action)
-    error = (predicted - change).square().mean(-1)
-    # The second metric is the error of predicting that nothing changes.
-    return error, {"next_state_error": error, "next_state_change": change.square().mean(-1)}
+    goes_on = batch.discount > 0  # A terminal step has no next state to predict.
+    error = (predicted - change).square().mean(-1) * goes_on
+    error_of_no_change = change.square().mean(-1) * goes_on
+    return error, {"next_state_error": error, "next_state_change": error_of_no_change}
 
 
 SETTINGS = {

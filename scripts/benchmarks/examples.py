@@ -11,7 +11,8 @@ from typing import Any
 import dqn
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
-WARM_UP, TIMED = 100, 1200  # updates
+# In updates. A callback that first touches the networks makes the update be traced once more.
+WARM_UP, TIMED = 450, 800
 # The run is long, so that it is captured by default, and the stopwatch ends it early.
 SHARED = {"steps": 1_000_000, "threads": 1, "device": "cpu", "eval.times": 1, "eval.episodes": 1}
 

@@ -164,7 +164,7 @@ def test_the_next_state_loss_teaches_the_q_networks_features(brief):
     """With no TD term, only the auxiliary loss can move the Q-network."""
     settings = {**EXAMPLES["next_state"].SETTINGS, "losses.td": None}
     untrained = brief(**settings, **{"lr.start": 1e-12})
-    run = brief(**settings, steps=8000, batch_size=64, **{"lr.start": 0.03})
+    run = brief(**settings, steps=4000, batch_size=64, **{"lr.start": 0.01})
     logged = scalars(run.folder)
     error, change = (
         np.median([value for _, value in logged[f"train/next_state_{name}"][-15:]])
