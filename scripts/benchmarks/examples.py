@@ -74,7 +74,7 @@ def compare(rounds: int) -> None:
             f"{plain / default:5.2f} times faster",
             flush=True,
         )
-    own = {"loss=": {"loss": squared}, "losses.td=": {"losses": {"td": double_td}}}
+    own: dict[str, Any] = {"loss=": {"loss": squared}, "losses.td=": {"losses": {"td": double_td}}}
     built_in, *others = medians("CartPole-v1", {}, *own.values())
     for key, taken in zip(own, others, strict=True):
         print(
