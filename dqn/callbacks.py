@@ -19,6 +19,7 @@ from dqn.losses import Metrics
 from dqn.replay.seed_replay import SeedReplay
 from dqn.replay.sources import Episode, Experience, Source, Step
 from dqn.state import Stateful
+from dqn.tensors.per_seed import OwnGenerators
 from dqn.tensors.rng import Rng
 from dqn.tensors.snapshots import restore, snapshot
 
@@ -193,6 +194,7 @@ class SeedRun:
 
     def sample(self, count: int) -> Batch:
         """Transitions from all over the replay, scaled as the networks take them."""
+        require(self.replay.size, "run.sample: the replay is still empty")
         batch = self.replay.batch(self.rng.integers(self.replay.size, size=count))
         return self.nets.scaled(batch)
 
@@ -218,51 +220,65 @@ class CallbackPerSeed:
         self.copies = copies
         self.runs = [SeedRun(training, *each) for each in enumerate(generators)]
         self._pairs = list(zip(copies, self.runs, strict=True))
+        self._generators = OwnGenerators(
+            Rng(seeds, "callbacks", 1000 + len(training.callbacks)).new_seeds()
+        )
+        self._moment = (-1, -1)
+        self._unrestored: list[dict[str, Any]] = [{} for _ in copies]
 
     def hook(self, name: str) -> Callable[..., None]:
         method = getattr(self, name)
 
         def call(training: Training, *arguments: Any) -> None:
+            moment = (training.agent.steps, training.agent.learner.updates)
+            if moment != self._moment or name in ("on_start", "on_end"):
+                self._moment = moment
+                self._generators.begin(hash((*moment, HOOKS.index(name))))
             method(training, *arguments)
             training.agent.networks.take_up_changes()
 
         return call
 
     def on_start(self, training: Training) -> None:
-        for callback, run in self._pairs:
-            callback.on_start(run)
+        for index, (callback, run) in enumerate(self._pairs):
+            self._generators.call(index, callback.on_start, run)
+            restore(callback, self._unrestored[index])
 
     def on_step(self, training: Training, step: Experience) -> None:
         for index, (callback, run) in enumerate(self._pairs):
-            callback.on_step(run, step.of_seed(index, training.agent.q.interface))
+            self._generators.call(
+                index, callback.on_step, run, step.of_seed(index, training.agent.q.interface)
+            )
 
     def on_episode(self, training: Training, episode: Episode) -> None:
         callback, run = self._pairs[episode.seed_index]
         index = training.source.replay.latest_of(episode.env_index, episode.length)
-        callback.on_episode(run, episode._replace(index=index))
+        self._generators.call(
+            episode.seed_index, callback.on_episode, run, episode._replace(index=index)
+        )
 
     def on_update(self, training: Training, metrics: Metrics) -> None:
         means = mean_metrics(metrics)
-        for (callback, run), row in zip(
-            self._pairs, zip(*means.values(), strict=True), strict=True
-        ):
-            callback.on_update(run, dict(zip(means, row, strict=True)))
+        for index, (callback, run) in enumerate(self._pairs):
+            own = {name: values[index] for name, values in means.items()}
+            self._generators.call(index, callback.on_update, run, own)
 
     def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
         for index, (callback, run) in enumerate(self._pairs):
-            callback.on_evaluation(run, evaluation.of_seed(index))
+            self._generators.call(index, callback.on_evaluation, run, evaluation.of_seed(index))
 
     def on_end(self, training: Training) -> None:
-        for callback, run in self._pairs:
-            callback.on_end(run)
+        for index, (callback, run) in enumerate(self._pairs):
+            self._generators.call(index, callback.on_end, run)
 
     def state_dict(self) -> list[Any]:
         return [[snapshot(each), run.rng.bit_generator.state] for each, run in self._pairs]
 
     def load_state_dict(self, states: list[Any]) -> None:
-        for (callback, run), (own, rng_state) in zip(self._pairs, states, strict=True):
-            restore(callback, own)
-            run.rng.bit_generator.state = rng_state
+        for index, (callback, run) in enumerate(self._pairs):
+            own, run.rng.bit_generator.state = states[index]
+            # What on_start makes, such as a copy of the network, is filled in after that.
+            self._unrestored[index] = restore(callback, own, may_wait=True)
 
 
 def mean_metrics(metrics: Metrics) -> dict[str, list[float]]:

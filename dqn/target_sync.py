@@ -30,5 +30,6 @@ class Polyak:
 
 def _copy_the_rest(networks: Networks) -> None:
     """Batch norm's statistics, for one, belong to the weights but are not among them."""
-    for target, online in networks.untrained_pairs:
-        target.copy_(online)
+    for target, online in networks.with_buffers:
+        for name, buffer in online.named_buffers(recurse=False):
+            target.get_buffer(name).copy_(buffer.detach())

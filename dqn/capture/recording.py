@@ -72,7 +72,8 @@ def record(graph: fx.GraphModule, inputs: Sequence[Tensor]) -> Recording:
     finally:
         for tensor, before in reversed(recorder.undo):
             tensor.copy_(before)
-    outputs = [x.detach() if isinstance(x, Tensor) else x for x in outputs]
+    given = set(map(id, inputs))  # `self.x += ...` stores the very tensor that it read.
+    outputs = [x.detach() if isinstance(x, Tensor) and id(x) not in given else x for x in outputs]
     return Recording(recorder.operations, outputs, [tensor for tensor, _ in recorder.undo])
 
 

@@ -60,6 +60,11 @@ class Traced:
         for node in self._graph.graph.find_nodes(op="placeholder"):
             if "random_value" in node.name:  # from Python's `random`
                 raise NotRepeatable("it draws random numbers", causes.USE_RNG, _first_use(node))
+        for guard in traced.graph_capture_output.output_graph.guards:
+            if ".__wrapped__" in guard.name and "__import_torch" not in guard.name:
+                name = guard.name.partition(".__wrapped__")[0].rpartition(".")[2]
+                cause = f"`{name}` has a cache, which tracing would pass over"
+                raise NotRepeatable(cause, "work that value out beforehand")
         # Dynamo's bytecode fetches the graph's inputs, calls it, and does what the function did to
         # Python's objects.
         names = {**globals(), traced.backend_input.backend_id: self._run_graph}
@@ -112,7 +117,12 @@ class Traced:
             raise
         except Exception as error:  # If the fault is the function's, a plain call will show it.
             raise NotRepeatable(f"compiling it failed ({_first_line(error)})") from error
-        self._stored = [at for at, x in enumerate(replay.outputs) if isinstance(x, Tensor)]
+        lasting = {x.untyped_storage().data_ptr() for x in inputs}
+        self._stored = [
+            position
+            for position, x in enumerate(replay.outputs)
+            if isinstance(x, Tensor) and x.untyped_storage().data_ptr() not in lasting
+        ]
         self._replay = replay
 
     def _require_no_gradient_hooks(self) -> None:

@@ -1,9 +1,11 @@
 """Makes a part that the config names: `module:name`, or `{_target_: name, argument: value}`."""
 
+import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import CellType, FunctionType
 from typing import Any
 
 from dqn.common import names
@@ -37,15 +39,33 @@ def instance(key: str, target: Any, index: int = 0) -> Any:
     """The part for seed number `index`. Of an object, the seeds after the first get copies."""
     if is_class(target):
         return call(key, target)
-    if index and not (inspect.isfunction(target) or isinstance(target, partial)):
+    if index:
         try:
-            target = copy.deepcopy(target)
+            target = _copy(target)
         except Exception as error:
             raise UserError(
                 f"{key}: each seed needs a copy of its own, and there is none ({error}): "
                 "pass the class"
             ) from error
     return target
+
+
+def _copy(target: Any) -> Any:
+    """`deepcopy` shares a function, and with it the variables that it closes over."""
+    if isinstance(target, partial):
+        args, keywords = copy.deepcopy((target.args, target.keywords))
+        return partial(_copy(target.func), *args, **keywords)
+    if not inspect.isfunction(target):
+        return copy.deepcopy(target)
+    cells = []
+    for cell in target.__closure__ or ():
+        with contextlib.suppress(Exception):  # A module or an open file is shared.
+            cell = CellType(copy.deepcopy(cell.cell_contents))
+        cells.append(cell)
+    defaults = copy.deepcopy(target.__defaults__)
+    own = FunctionType(target.__code__, target.__globals__, target.__name__, defaults, tuple(cells))
+    own.__kwdefaults__ = copy.deepcopy(target.__kwdefaults__)
+    return own
 
 
 def bind(key: str, function: Callable[..., Any], /, **kwargs: Any) -> Callable[..., Any]:

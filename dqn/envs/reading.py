@@ -20,12 +20,18 @@ LEVELS = 256  # A drawn picture has no more values than this in a channel.
 SIZE_RATIO = 30  # Rows or columns this far apart in size do not share a unit.
 
 
-def read_interface(env: gym.Env, read_as: Any = None, has_torso: bool = False) -> Interface:
+def read_interface(
+    env: gym.Env, read_as: Any = None, has_torso: bool = False, has_background: bool = False
+) -> Interface:
     """`read_as` is one of WAYS, or a dict of them by part. A torso gets all possible images."""
     interface = Interface.of(env)
     chosen = _chosen_ways(interface, read_as)
     texts = [path for path in interface.left_out if chosen.get(path) != "nothing"]
-    doubtful = [] if has_torso else [x for x in interface.leaves if _is_doubtful(x, chosen)]
+    doubtful = (
+        []
+        if has_torso or has_background
+        else [x for x in interface.leaves if _is_doubtful(x, chosen)]
+    )
     seen = _random_play(env, interface) if texts or doubtful else []
     for path in texts:
         require(
@@ -42,6 +48,13 @@ def read_interface(env: gym.Env, read_as: Any = None, has_torso: bool = False) -
     unread = [path for path in interface.paths if chosen.get(path) == "nothing"]
     leaves = [_read(leaf, chosen.get(tuple(leaf.path))) for leaf in interface.leaves]
     leaves = [leaf for leaf in leaves if leaf.path not in unread]
+    if has_background:  # It works in float32, so wider numbers are standardised first.
+        leaves = [
+            replace(x, low=(), high=())
+            if x.kind == "image" and x.dtype not in ("bool", "uint8")
+            else x
+            for x in leaves
+        ]
     require(leaves, "read_as leaves nothing to observe")
     return replace(interface, leaves=leaves, left_out=[*interface.left_out, *unread])
 

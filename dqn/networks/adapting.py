@@ -44,6 +44,10 @@ class Scaling(Stateful):
         self.reward_scale[:] = reward_scale
         self.squares[:], self.count[:] = weight * self.reward_scale.astype(float) ** 2, weight
         self.largest[:], self.has_unit[:] = reward_scale, True
+        if not self.scale_rewards:
+            self.reward_scale[:] = 1
+            self.networks.q.reward_scale.fill_(1)
+            self._keep_values(reward_scale, np.zeros(len(reward_scale), bool))
 
     def state_dict(self) -> Any:
         self._count_new_rewards()

@@ -91,7 +91,7 @@ class Image(nn.Module):
         self.shape = (math.prod(leaf.shape) // (height * width), height, width)
         self.background = Background(num_seeds, self.shape) if background else None
         self.standardizer = None
-        # Only formats 1 and 2 have images without bounds, and those were always standardised.
+        # A background takes the place of standardising, except for a leaf without bounds.
         if not leaf.low or not (background or leaf.dtype == "bool"):
             bounds = (*leaf.low, *leaf.high)
             self.standardizer = Standardizer(num_seeds, self.shape[0], leaf.dtype, *bounds)

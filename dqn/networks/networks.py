@@ -16,6 +16,7 @@ from dqn.state import Stateful
 from dqn.tensors.flat import FlatWeights
 from dqn.tensors.per_seed import PerSeed, view_of
 from dqn.tensors.rng import Rng
+from dqn.tensors.snapshots import restore, snapshot
 from dqn.tensors.views import ViewWatch
 
 
@@ -47,12 +48,14 @@ class Networks(Stateful):
         )
         self.views: list[Nets] = []
         self._watch: ViewWatch | None = None
+        self._extra_watch: ViewWatch | None = None
 
         self._users_modules = [x for x in self.online.modules() if isinstance(x, PerSeed)]
         modules = [*self.online.modules(), *self.target.modules()]
         self.generators = [x.generators for x in modules if isinstance(x, PerSeed)]
-        pairs = zip(self.target.named_buffers(), self.online.buffers(), strict=True)
-        self.untrained_pairs = [(a, b) for (name, a), b in pairs if ".copies." in name]
+        pairs = zip(self.target.named_modules(), self.online.modules(), strict=True)
+        # By module, since `self.mean = ...` replaces a buffer.
+        self.with_buffers = [(a, b) for (name, a), b in pairs if ".copies." in name and b._buffers]
 
         self.extra, self._rng = nn.ModuleDict(), Rng(seeds, "extra_networks")
         for name, make in (extra or {}).items():
@@ -75,10 +78,33 @@ class Networks(Stateful):
 
     def extra_weights(self) -> dict[str, FlatWeights]:
         """Flattens those extra networks that have weights to learn. Call it once."""
-        return {
+        weights = {
             name: FlatWeights(module, len(self.seeds))
             for name, module in self.extra.items()
             if any(parameter.requires_grad for parameter in module.parameters())
+        }
+        if self.extra:
+            self._extra_watch = ViewWatch([self.extra], [view.extra for view in self.views])
+        return weights
+
+    def state_dict(self) -> dict[str, Any]:
+        attributes = {name: snapshot(module) for name, module in self._users_own().items()}
+        return {**super().state_dict(), "attributes": attributes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for name, module in self._users_own().items():
+            restore(module, state.get("attributes", {}).get(name, {}))
+
+    def _users_own(self) -> dict[str, nn.Module]:
+        """They may count in Python, which a module's own state leaves out."""
+        networks = nn.ModuleDict(
+            {"online": self.online, "target": self.target, "extra": self.extra}
+        )
+        return {
+            name: module
+            for name, module in networks.named_modules()
+            if not type(module).__module__.startswith(("torch.", "dqn."))
         }
 
     def draw_noise(self, rng: Rng, occasion: int) -> None:
@@ -93,6 +119,8 @@ class Networks(Stateful):
 
     def take_up_changes(self) -> None:
         """Whatever has been done to a seed's view applies from here on."""
+        if self._extra_watch:
+            self._extra_watch.is_customised()  # Each seed's already runs by itself.
         if self._watch and self._watch.is_customised() != bool(self.q.stand_in):
             self._switch_between_views_and_batch()
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -33,7 +34,9 @@ class UpdatePart:
         if not self.seed_axis:
             networks.of_seed(0)  # so that the views are there before the first update
             occasion = len(networks.generators)
-            self.generators = OwnGenerators(Rng(networks.seeds, "parts", occasion).new_seeds())
+            self.generators = OwnGenerators(
+                Rng(networks.seeds, "parts", occasion).new_seeds(), also_pythons=True
+            )
             networks.generators.append(self.generators)
 
     def __call__(self, batch: Batch) -> Any:
@@ -75,6 +78,17 @@ class LossTerm(UpdatePart):
             )
         if loss.shape != shape:
             loss = loss[..., None].expand(shape)
+        if not (
+            isinstance(metrics, dict)
+            and all(isinstance(x, (Tensor, int, float, np.floating)) for x in metrics.values())
+        ):
+            raise UserError(f"{self.key} must return its metrics as a dict of tensors or numbers")
+        if "priority" in metrics:
+            if getattr(metrics["priority"], "shape", None) != shape:
+                raise UserError(
+                    f"{self.key} must give a priority for each of the {shape[-1]} samples"
+                )
+            metrics = {**metrics, "priority": metrics["priority"].abs()}
         metrics = {
             name: x.float()
             if isinstance(x, Tensor)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dqn.batch import Batch
 from dqn.common import parts
-from dqn.common.errors import require
+from dqn.common.errors import UserError, require
 from dqn.replay.buffer import ReplayBuffer, Transitions
 from dqn.replay.seed_replay import SeedReplay
 from dqn.replay.sum_tree import SumTree
@@ -104,6 +104,8 @@ class Prioritized(Sampler):
 
     def reprioritize(self, index: Tensor, priority: Tensor) -> None:
         """A diverged seed's NaN must not reach the tree."""
+        if priority.shape != index.shape:
+            raise UserError("with prioritised replay, a transform must keep the batch's size")
         mass = (priority.nan_to_num(1.0).double() + 1e-6) ** self.alpha
         self.highest.copy_(self.highest.maximum(mass.amax(1, keepdim=True)))
         self.tree.set(index, mass)

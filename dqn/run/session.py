@@ -125,7 +125,7 @@ def _interface(
     if config.init_from and not config.read_as:
         return warm_start.interface_of(config.init_from, policies[0], Interface.of(env))
     has_torso = config.network.torso not in ("auto", "none") or bool(config.network.torso_kwargs)
-    return reading.read_interface(env, config.read_as, has_torso or bool(config.network.background))
+    return reading.read_interface(env, config.read_as, has_torso, bool(config.network.background))
 
 
 def _restore(

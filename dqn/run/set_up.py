@@ -50,7 +50,7 @@ def agent_on_hardware(
     agent = build.agent(config, q.to(device), replay, bool(capture))
     agent.is_pretrained = bool(config.init_from)
     if policies:
-        agent.learner.scaling.start_from(q.reward_scale[:, 0].cpu().numpy())
+        agent.learner.scaling.start_from(q.reward_scale[:, 0].cpu().numpy().copy())
     return agent, words
 
 

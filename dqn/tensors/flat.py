@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from dqn.common.errors import UserError
 from dqn.tensors.per_seed import PerSeed
 
 # Every layer starts on a cache line, so rounding cannot depend on a seed's place among the others.
@@ -89,6 +90,8 @@ def part_for(parameter: Tensor, flat: Tensor) -> Tensor:
 
 def backward(loss: Tensor, networks: Sequence[FlatWeights]) -> None:
     """One backward pass, into the flat `gradient` of each network."""
+    if not loss.requires_grad:
+        raise UserError("the loss depends on no weight: is each term detached, or under no_grad?")
     trained = [p for weights in networks for p in weights.parameters if p.requires_grad]
     gradients = iter(torch.autograd.grad(loss, trained, allow_unused=True))
     for weights in networks:

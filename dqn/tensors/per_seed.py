@@ -1,13 +1,15 @@
 """Lets code that knows nothing of the seed axis serve a run of many seeds."""
 
 import copy
+import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn.common.errors import require
+from dqn.common.errors import UserError, require
 from dqn.tensors.rng import Rng, TensorRng
 
 
@@ -30,6 +32,8 @@ def stacked(shares: Sequence[Any]) -> Any:
     if isinstance(first, Tensor):
         return torch.stack(list(shares)) if len(shares) > 1 else first[None]
     if isinstance(first, dict):
+        if any(share.keys() != first.keys() for share in shares):
+            raise UserError("a part must return the same keys, such as metrics, for every seed")
         return {key: stacked([share[key] for share in shares]) for key in first}
     if isinstance(first, list | tuple):
         return _like(first, [stacked(items) for items in zip(*shares, strict=True)])
@@ -77,8 +81,9 @@ class PerSeed(nn.Module):
 class OwnGenerators:
     """Dropout and `torch.randn` draw from the global generator, which the seeds must not share."""
 
-    def __init__(self, seeds: Sequence[int]) -> None:
-        self.seeds = seeds
+    def __init__(self, seeds: Sequence[int], also_pythons: bool = False) -> None:
+        """To do the same for `random` and `np.random` takes several times as long."""
+        self.seeds, self.also_pythons = seeds, also_pythons
         self._calls = [0] * len(seeds)
 
     def begin(self, occasion: int) -> None:
@@ -91,13 +96,21 @@ class OwnGenerators:
         self._calls[index] += 1
         generators = [torch.default_generator, *torch.cuda.default_generators]
         states = [generator.get_state() for generator in generators]
+        seed = hash((self.seeds[index], self._calls[index]))
         for generator in generators:
-            generator.manual_seed(hash((self.seeds[index], self._calls[index])))
+            generator.manual_seed(seed)
+        if self.also_pythons:
+            pythons, numpys = random.getstate(), np.random.get_state()
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
         try:
             return function(*arguments)
         finally:
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)
+            if self.also_pythons:
+                random.setstate(pythons)
+                np.random.set_state(numpys)
 
 
 def view_of[M: nn.Module](module: M, index: int) -> M:

@@ -170,3 +170,13 @@ def test_a_policy_stays_as_it_is_once_the_learning_rate_is_0(brief):
     options = {"lr.decay_steps": 400, "epsilon.decay_steps": 100}
     short, long = (brief(steps=steps, **options).policy() for steps in (480, 1600))
     assert np.array_equal(short.q_values([0, 1, 0, 1]), long.q_values([0, 1, 0, 1]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "dark", "bright"), [("float64", 1e9, 1e9 + 1), ("float32", 0, 1e-25)]
+)
+def test_a_background_needs_no_particular_units(brief, dtype, dark, bright):
+    cues = np.full((2, 10, 10), dark, dtype)
+    cues[1, 4, 4] = bright
+    make = partial(Cue, spaces.Box(-np.inf, np.inf, (10, 10), dtype), cues)
+    assert brief(make, network={"background": "mean"}).policy().act(cues).tolist() == [0, 1]
