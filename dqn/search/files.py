@@ -79,15 +79,16 @@ def write_results(
 
 def write_agent(
     path: Path,
+    base: str | None,
     tuned: DictConfig,
     plain: DictConfig,
     given: Collection[str],
     searched: Collection[str],
 ) -> None:
-    """`tuned` is the best trial's config, and `plain` that of its agent with no other setting."""
+    """`tuned` is the best trial's config, and `plain` that of the agent `base` alone."""
     after, before = (runs.flatten(OmegaConf.to_container(each)) for each in (tuned, plain))  # type: ignore[arg-type]
     settings = OmegaConf.create()
-    if base := tuned.hydra.runtime.choices.get("agent"):
+    if base:
         settings.defaults = [base, "_self_"]
     for key, value in after.items():
         is_set = key in given or key not in before or before[key] != value

@@ -78,7 +78,7 @@ class Pruner:
     def _prune(self, run: Any, scores: Any) -> None:
         run.callbacks["Evaluations"].final = scores
         run.callbacks["Results"].status = "pruned"
-        run.stop()
+        run.stopped = True  # Unlike `stop()`, this is not saved, so resume= can finish the run.
 
     def state_dict(self) -> dict[str, Any]:
         return {"returns": self.returns, "pruned": self.pruned}

@@ -11,7 +11,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from optuna.trial import FrozenTrial, TrialState
 
-from dqn.common import runs, sweeps, terminal
+from dqn.common import cli, runs, sweeps, terminal
 from dqn.common.errors import UserError
 from dqn.search import files
 from dqn.search.config import SearchConfig
@@ -55,9 +55,8 @@ class Search:
         while True:
             # Those of a search that was killed come first, and go on from their folders.
             running = len(trials.having(TrialState.RUNNING))
-            for _ in range(
-                min(settings.n_jobs - running, settings.n_trials - len(trials.having()))
-            ):
+            left = settings.n_trials - len(trials.having())
+            for _ in range(min(settings.n_jobs - running, left)):
                 trials.propose(settings.sampler.seed, settings.sampler.n_startup_trials)
             if not (batch := trials.having(TrialState.RUNNING)):
                 return self._conclude()
@@ -141,6 +140,7 @@ class Search:
         pruned, total = len(self.trials.having(TrialState.PRUNED)), len(self.trials.having())
         command = "dqn.train" if "agent" in tuned else "tabular.train"
         use = ["-cd", terminal.shown(self.root), f"agent={name}", *self.space.envs[:1]]
+        use += [x for x in self.space.fixed if sweeps.key_of(x).startswith(("env.", "dataset"))]
         lines = [
             f"The best of {total} trials ({pruned} pruned) is {self._folder_of(best.number)}:",
             "  " + " ".join(f"{key}={value}" for key, value in best.params.items()),
@@ -155,16 +155,16 @@ class Search:
 
     def _write_agent(self, tuned: DictConfig) -> str:
         """Returns the name that `agent=` takes."""
-        base = tuned.hydra.runtime.choices.get("agent") or ""
-        # An agent that was tuned before needs a new name, or its file would include itself.
-        stem = self.folder.name or (base if base.endswith("tuned") else "")
-        name = f"{stem}-tuned" if stem else "tuned"
-        chosen = [*self.space.envs[:1], *(x for x in self.agent if sweeps.key_of(x) == "agent")]
+        name = f"{self.folder.name}-tuned" if self.folder.name else "tuned"
+        # Hydra takes one folder with -cd, so a user's own agent is written out and not included.
+        base = tuned.hydra.runtime.choices.get("agent")
+        base = base if (cli.CONF / "agent" / f"{base}.yaml").is_file() else None
+        chosen = [*self.space.envs[:1], *([f"agent={base}"] if base else [])]
         config_name = self.config.hydra.job.config_name
         plain = self.config_loader.load_configuration(config_name, chosen, RunMode.RUN)
         given = [sweeps.key_of(text) for text in (*self.agent, *self.space.fixed)]
         path = self.root / "agent" / f"{name}.yaml"
-        files.write_agent(path, tuned, plain, given, self.space.described())
+        files.write_agent(path, base, tuned, plain, given, self.space.described())
         return name
 
     def _rerun(self, best: FrozenTrial, seeds: range) -> list[float]:

@@ -86,11 +86,7 @@ class Trials:
         reached = (
             [own[check] for own in curves if len(own) > check] for check in range(len(CHECKS))
         )
-        share = 1 - KEPT ** (1 / num_envs)
-        return [
-            float(np.quantile(returns, share)) if len(returns) >= FEWEST_TO_PRUNE_BY else None
-            for returns in reached
-        ]
+        return [_bar(returns, KEPT ** (1 / num_envs)) for returns in reached]
 
     def mean_ranks(self) -> Mapping[int, float]:
         """Of each complete trial, over environments, whose returns have scales of their own."""
@@ -108,6 +104,14 @@ class Trials:
             key=lambda trial: (ranks[trial.number], sum(trial.intermediate_values.values())),
             default=None,
         )
+
+
+def _bar(returns: list[float], kept: float) -> float | None:
+    if len(returns) < FEWEST_TO_PRUNE_BY:
+        return None
+    bar = np.quantile(returns, 1 - kept)
+    # Where a return has a floor, most trials tie on it. They pass only if none has done better.
+    return float(np.nextafter(bar, max(returns)))
 
 
 def _rounded(value: Any, drawn: BaseDistribution) -> Any:

@@ -1,59 +1,46 @@
-"""The search with pruning beside the search without: CPU seconds, and the score on other seeds."""
+"""The search with pruning beside the search without: CPU seconds, and the score on fresh seeds."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 from scipy.stats import trim_mean
 
-TRAIN = (sys.executable, "-m", "dqn.train")
-# Smaller than the default search, so that all four take ten minutes.
-STEPS = {"Acrobot-v1": 24_000, "LunarLander-v3": 54_000}
-TRIALS, SEEDS, HELD_OUT_SEEDS = 18, 2, 8
-
-
-def cpu_seconds(*command: str) -> float:
-    before = os.times()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    after = os.times()
-    return (
-        after.children_user + after.children_system - before.children_user - before.children_system
-    )
+# Far smaller than the default search, so that all four take ten minutes.
+ENVS, STEPS, TRIALS = ("Acrobot-v1", "LunarLander-v3"), 54_000, 12
+SEARCH = (
+    *(sys.executable, "-m", "dqn.train", "experiment=tune", f"steps={STEPS}", "num_seeds=2"),
+    *("capture=true", f"hydra.sweeper.n_trials={TRIALS}"),
+    *("hydra.sweeper.n_jobs=1", "hydra.sweeper.rerun_seeds=6"),
+)
 
 
 def results(run: Path) -> list[dict]:
-    return [json.loads(path.read_bytes()) for path in sorted(run.glob("seed-*/result.json"))]
+    return [json.loads(path.read_bytes()) for path in run.glob("seed-*/result.json")]
 
 
 def search(env: str, prune: bool, folder: Path) -> float:
-    """The rerun is cut to one seed, as the held-out score is taken apart from the timing."""
-    own = {"n_trials": TRIALS, "prune": prune, "rerun_seeds": 1}
-    seconds = cpu_seconds(
-        *(*TRAIN, "experiment=tune", f"env={env}", f"steps={STEPS[env]}", f"num_seeds={SEEDS}"),
-        *(f"hydra.sweeper.{key}={value}" for key, value in own.items()),
-        f"hydra.sweep.dir={folder}",
-    )
+    """The CPU seconds up to the end of the last trial. The rerun measures, and does not search."""
+    line = [*SEARCH, f"env={env}", f"hydra.sweeper.prune={prune}", f"hydra.sweep.dir={folder}"]
+    with psutil.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        next(text for text in process.stdout if text.startswith(f"trial-{TRIALS - 1}:"))
+        seconds = sum(process.cpu_times()[:2])
+        process.communicate()
     steps = sum(results(trial)[0]["steps"] for trial in folder.glob("trial-*"))
-    held_out = folder / ".held-out"
-    cpu_seconds(
-        *(*TRAIN, "-cd", str(folder), "agent=tuned", f"env={env}", "eval.episodes=20"),
-        *(f"num_seeds={HELD_OUT_SEEDS}", f"hydra.run.dir={held_out}"),
-    )
-    scores = [result["eval_return_mean"] for result in results(held_out)]
+    scores = sorted(round(result["eval_return_mean"], 1) for result in results(folder / "best"))
     print(
-        f"{env}, prune={prune}: {seconds:.0f} CPU s, {steps / (TRIALS * STEPS[env]):.0%} of the "
-        f"steps; held-out IQM {trim_mean(scores, 0.25):.1f}, from",
-        sorted(map(round, scores)),
+        f"{env}, prune={prune}: {seconds:.0f} CPU s, {steps / (TRIALS * STEPS):.0%} of the steps; "
+        f"held-out IQM {trim_mean(scores, 0.25):.1f}, from {scores}",
         flush=True,
     )
     return seconds
 
 
 def main() -> None:
-    for env in STEPS:
+    for env in ENVS:
         with tempfile.TemporaryDirectory() as folder:
             pruned, whole = (search(env, x, Path(folder, str(x))) for x in (True, False))
         print(f"{env}: pruning takes {pruned / whole:.2f} of the time")

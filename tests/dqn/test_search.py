@@ -1,5 +1,6 @@
 # ruff: noqa: E402
 import json
+import shutil
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ optuna = pytest.importorskip("optuna")
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+import dqn
 from dqn import report
 from dqn.common.errors import UserError
 from dqn.search.space import read_space
@@ -75,6 +77,13 @@ def test_the_score_is_that_of_fresh_seeds_and_the_agent_file_gives_the_same_run(
     done = command(*use, "eval.episodes=1", "eval.times=1", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert torch.equal(weights(tmp_path, 1004), weights(folder / "best", 1004))
+
+
+def test_a_pruned_trial_can_be_resumed_to_its_end(whole, tmp_path):
+    pruned = next(x for x in whole[0].glob("trial-*") if results(x)[0]["status"] == "pruned")
+    shutil.copytree(pruned, tmp_path / "run")
+    run = dqn.fit(resume=tmp_path / "run", quiet=True)
+    assert {(x["status"], x["steps"]) for x in run.results} == {("finished", 800)}
 
 
 def test_a_report_reads_a_real_search(whole):
@@ -164,6 +173,15 @@ def test_an_environment_with_large_returns_counts_no_more_than_another(tmp_path)
         trials.tell(number, Outcome(scores, [[], [], []]))
     assert trials.best().number == 1
     assert [path.name for path in tmp_path.iterdir()] == ["100% odd #.db"]
+
+
+def test_a_return_at_the_floor_passes_only_until_a_trial_has_done_better(tmp_path):
+    trials = Trials(open_storage(tmp_path / "study.db"), "x", {"x": FloatDistribution(0, 1)})
+    for number, second in enumerate([-500, -500, -500, -500, -200]):
+        trials.propose(seed=0, n_startup_trials=9)
+        trials.tell(number, Outcome([0], [[-500, second]]))
+    first, second = trials.bars(env=0, num_envs=1)
+    assert first == -500 < second < -499
 
 
 def test_the_draws_close_in_on_the_best_value(tmp_path):
