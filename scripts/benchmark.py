@@ -13,6 +13,7 @@ from functools import partial
 from benchmarks import (
     breadth,
     equal_work,
+    examples,
     optimum,
     reliability,
     report,
@@ -26,6 +27,7 @@ from benchmarks import (
 BESIDE_PEERS: dict[str, Callable[[int], None]] = {
     **{name: partial(time_to_result.compare, name) for name in time_to_result.TASKS},
     **{name: partial(equal_work.compare, name) for name in equal_work.WORKLOADS},
+    "examples": examples.compare,
     "cuda": equal_work.compare_on_cuda,
 }
 ALONE: dict[str, Callable[[], None]] = {

@@ -34,7 +34,7 @@ class Frames(Stateful):
 class FrameRing(Frames):
     """A ring of the frames that were acted on, followed by spare places.
 
-    A step's next observation is the following step's own, except after a truncation: that one
+    A step's next observation is the following step's own, except at an episode's end: that one
     takes a spare place until its step is overwritten.
     """
 
@@ -45,7 +45,7 @@ class FrameRing(Frames):
         self._ring_rows = rows + self.depth  # The oldest step still needs the frames before it.
         self._ring_size = self._ring_rows * envs
         self._spare_until = np.zeros(envs + rows * envs // 200, np.int64)
-        self._time = 0
+        self._time = self._next_spare = 0
         self.current = np.zeros((envs, self.depth), np.int64)  # of each environment's observation
         # Memory costs nothing until it is written, and to move the frames later costs time.
         affordable = RESERVED_BYTES // self.bytes_for_a_step(interface)
@@ -76,8 +76,8 @@ class FrameRing(Frames):
             ended = (step.terminated | step.truncated)[:, None]
             numbers = np.where(ended, numbers, following)  # A first frame fills its stack.
         self.current = numbers
-        if step.ended and np.count_nonzero(step.truncated):
-            rows, following = np.flatnonzero(step.truncated), following.copy()
+        if step.ended:
+            rows, following = np.array(step.ended), following.copy()
             following[rows, -1] = self._keep_aside(step.final_observation, rows)
         return following
 
@@ -108,10 +108,18 @@ class FrameRing(Frames):
         return numbers + (numbers >= ring_size) * (self._ring_size - ring_size)
 
     def _keep_aside(self, observation: Observations, rows: np.ndarray) -> np.ndarray:
-        free = np.flatnonzero(self._spare_until <= self._time)[: len(rows)]
+        # Places come free in the order that they were taken, so a search is seldom needed.
+        until, start = self._spare_until, self._next_spare
+        free = np.arange(start, start + len(rows))
+        if (
+            start + len(rows) > len(until)
+            or until[start : start + len(rows)].max(initial=0) > self._time
+        ):
+            free = np.flatnonzero(until <= self._time)[: len(rows)]
         if len(free) < len(rows):
             self._fit_spare_places(2 * len(self._spare_until))
             return self._keep_aside(observation, rows)
+        self._next_spare = int(free[-1]) + 1 if len(free) else start
         self._spare_until[free] = self._time + self._ring_rows
         numbers = self._ring_size + free
         for store, frames in zip(self._writable, self._newest(observation), strict=True):

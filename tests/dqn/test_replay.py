@@ -23,8 +23,8 @@ def test_windows_end_with_the_episode_and_the_short_tail_is_kept(terminate, disc
     assert batch.observation.flatten().tolist() == [0, 1, 0, 1]
     assert batch.reward[0].tolist() == [2, 2, 2, 2]
     assert batch.discount[0].tolist() == discounts * 2
-    if not terminate:  # The final observation is 2; the next episode's first is 0.
-        assert batch.next_observation.flatten().tolist() == [2, 2, 2, 2]
+    # The final observation is 2; the next episode's first is 0.
+    assert batch.next_observation.flatten().tolist() == [2, 2, 2, 2]
 
 
 class Diary(gym.Env):
@@ -98,8 +98,7 @@ def test_replay_matches_a_naive_reading_of_what_happened(num_envs, n_step, rows,
             assert batch.action[at] == notes[t][1]
             assert batch.reward[at].item() == pytest.approx(total, abs=1e-5)
             assert batch.discount[at].item() == pytest.approx(discount)
-            if discount:
-                assert batch.next_observation[at].tolist() == last.tolist()
+            assert batch.next_observation[at].tolist() == last.tolist()
 
 
 def test_an_image_beside_a_float64_vector_stays_narrow():
