@@ -9,6 +9,7 @@ from dqn.common import runs
 from dqn.common.errors import UserError
 from dqn.common.files import read_text
 from dqn.common.sweeps import RERUN, SEARCH_FILE, SEARCH_FORMAT
+from dqn.report.designs import suits_log_scale
 
 
 class Trial(NamedTuple):
@@ -34,6 +35,13 @@ def read_space(search: Path) -> dict[str, bool] | None:
     try:
         content = json.loads(read_text(path))
         runs.require_format(path, content["format"], SEARCH_FORMAT)
-        return {key: bool(drawn.get("log")) for key, drawn in content["space"].items()}
+        return {key: _is_log(drawn) for key, drawn in content["space"].items()}
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is damaged: without it, the report goes by the trials") from None
+
+
+def _is_log(drawn: dict) -> bool:
+    if "choices" not in drawn:
+        return bool(drawn.get("log"))
+    numbers = [each for each in drawn["choices"] if isinstance(each, int | float)]
+    return len(numbers) > 2 and min(numbers) > 0 and suits_log_scale(numbers)

@@ -116,8 +116,19 @@ def _key_axis(axes: Any, key: str, families: list[Family]) -> None:
 
 def _ticks(axes: Any, places: Any, labels: list[str]) -> None:
     columns = axes.get_subplotspec().get_geometry()[1]
-    is_crowded = len(labels) * (max(map(len, labels)) + 1) > 80 // columns
-    slanted = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    along = np.sort(axes.xaxis.get_transform().transform(np.asarray(places, float)))
+    # The two closest ticks decide, as if all were that close.
+    count = 1 + np.ptp(along) / np.diff(along).min() if len(along) > 1 else 1
+    is_crowded = count * (max(map(len, labels)) + 1) > 80 // columns
+    slanted = (
+        {
+            "rotation": 35 if count < 1.5 * len(labels) else 60,
+            "ha": "right",
+            "rotation_mode": "anchor",
+        }
+        if is_crowded
+        else {}
+    )
     axes.set_xticks(places, labels, **slanted)
 
 
