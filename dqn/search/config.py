@@ -10,6 +10,7 @@ from dqn.common.errors import require_choice, require_range
 class SamplerConfig:
     seed: int
     n_startup_trials: int
+    begin_with_agent: bool
 
 
 @dataclass
@@ -26,7 +27,7 @@ class SearchConfig:
     def validate(self) -> None:
         for key in ("n_trials", "n_jobs", "rerun_seeds"):
             require_range(f"hydra.sweeper.{key}", getattr(self, key), 1)
-        for key, value in vars(self.sampler).items():
-            require_range(f"hydra.sweeper.sampler.{key}", value, 0)
+        for key in ("seed", "n_startup_trials"):
+            require_range(f"hydra.sweeper.sampler.{key}", getattr(self.sampler, key), 0)
         require_range("hydra.sweeper.max_failure_rate", self.max_failure_rate, 0, 1)
         require_choice("hydra.sweeper.direction", self.direction, ("maximize",))

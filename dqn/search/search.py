@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from optuna.trial import FrozenTrial, TrialState
 
 from dqn.common import cli, runs, sweeps, terminal
@@ -51,16 +51,23 @@ class Search:
 
     def run(self) -> str:
         """Returns the summary."""
-        settings, trials = self.settings, self.trials
+        settings, sampler, trials = self.settings, self.settings.sampler, self.trials
         while True:
             # Those of a search that was killed come first, and go on from their folders.
             running = len(trials.having(TrialState.RUNNING))
             left = settings.n_trials - len(trials.having())
             for _ in range(min(settings.n_jobs - running, left)):
-                trials.propose(settings.sampler.seed, settings.sampler.n_startup_trials)
+                is_own = sampler.begin_with_agent and not trials.having()
+                own = self._own_values() if is_own else None
+                trials.propose(sampler.seed, sampler.n_startup_trials, own)
             if not (batch := trials.having(TrialState.RUNNING)):
                 return self._conclude()
             self._run_batch(batch[: settings.n_jobs])
+
+    def _own_values(self) -> dict[str, Any]:
+        """What the agent would run with if left alone: a setting to beat, and a bar to prune by."""
+        config = self._composed(Job(Path(), [*self.space.envs[:1], *self.agent, *self.space.fixed]))
+        return {key: OmegaConf.select(config, sweeps.key_of(key)) for key in self.space.drawn}
 
     def _run_batch(self, batch: Sequence[FrozenTrial]) -> None:
         outcomes = {trial.number: Outcome() for trial in batch}

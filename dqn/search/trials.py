@@ -50,8 +50,11 @@ class Trials:
     def having(self, *states: TrialState) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states or None)
 
-    def propose(self, seed: int, n_startup_trials: int) -> None:
-        """Add a running trial. It depends on the study alone, and not on who has drawn before."""
+    def propose(
+        self, seed: int, n_startup_trials: int, wanted: Mapping[str, Any] | None = None
+    ) -> None:
+        """Add a running trial, with the `wanted` values that lie in their ranges. The draws depend
+        on the study alone, so a search that is run again makes the same ones."""
         earlier = self.having()
         own_seed = int(np.random.SeedSequence([seed, len(earlier)]).generate_state(1)[0])
         sampler = optuna.samplers.TPESampler(seed=own_seed, n_startup_trials=n_startup_trials)
@@ -63,6 +66,7 @@ class Trials:
             ranked.add_trial(trial)
         drawn = ranked.ask(self.drawn).params
         params = {key: _rounded(value, self.drawn[key]) for key, value in drawn.items()}
+        params |= {key: x for key, x in (wanted or {}).items() if _holds(self.drawn[key], x)}
         self.study.add_trial(
             optuna.create_trial(state=TrialState.RUNNING, params=params, distributions=self.drawn)
         )
@@ -104,6 +108,14 @@ class Trials:
             key=lambda trial: (ranks[trial.number], sum(trial.intermediate_values.values())),
             default=None,
         )
+
+
+def _holds(drawn: BaseDistribution, value: Any) -> bool:
+    try:
+        optuna.create_trial(value=0, params={"key": value}, distributions={"key": drawn})
+    except ValueError:
+        return False
+    return True
 
 
 def _bar(returns: list[float], kept: float) -> float | None:

@@ -15,6 +15,7 @@ SEARCH = (
     *(sys.executable, "-m", "dqn.train", "experiment=tune", f"steps={STEPS}", "num_seeds=2"),
     *("capture=true", f"hydra.sweeper.n_trials={TRIALS}"),
     *("hydra.sweeper.n_jobs=1", "hydra.sweeper.rerun_seeds=6"),
+    "hydra.sweeper.sampler.begin_with_agent=false",  # The presets were tuned on these very tasks.
 )
 
 

@@ -86,6 +86,11 @@ def test_a_pruned_trial_can_be_resumed_to_its_end(whole, tmp_path):
     assert {(x["status"], x["steps"]) for x in run.results} == {("finished", 800)}
 
 
+def test_the_first_trial_has_the_presets_values_where_they_are_in_range(whole):
+    first = stored_trials(whole[0])[0][1]
+    assert (first["lr.start"], first["n_step"], first["gamma"]) == (3e-3, 1, 0.99)
+
+
 def test_a_report_reads_a_real_search(whole):
     verdicts = report.load(whole[0]).summary.set_index("setting").verdict
     states = [state for state, _, _ in stored_trials(whole[0])]

@@ -9,4 +9,5 @@ direction: maximize
 sampler:
   seed: 0
   n_startup_trials: 10  # drawn at random, before the scores guide the draws
+  begin_with_agent: true  # The first trial has the agent's own values, where they are in range.
 params: {}
