@@ -77,6 +77,18 @@ def write_results(
         yaml.safe_dump(content, file, sort_keys=False, encoding="utf-8")
 
 
+def copy_own_agents(config: DictConfig, folder: Path) -> list[str]:
+    """The tuned agent may include a user's own, and Hydra takes only one folder with -cd."""
+    sources = [
+        Path(x.path) for x in config.hydra.runtime.config_sources if x.provider == "command-line"
+    ]
+    paths = [path for x in sources if not x.samefile(folder) for path in x.glob("agent/*.yaml")]
+    for path in paths:
+        with runs.atomic_write(folder / "agent" / path.name) as file:
+            file.write(path.read_bytes())
+    return [path.stem for path in paths]
+
+
 def write_agent(
     path: Path,
     base: str | None,

@@ -11,7 +11,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from optuna.trial import FrozenTrial, TrialState
 
-from dqn.common import cli, runs, sweeps, terminal
+from dqn.common import runs, sweeps, terminal
 from dqn.common.errors import UserError
 from dqn.search import files
 from dqn.search.config import SearchConfig
@@ -163,9 +163,10 @@ class Search:
     def _write_agent(self, tuned: DictConfig) -> str:
         """Returns the name that `agent=` takes."""
         name = f"{self.folder.name}-tuned" if self.folder.name else "tuned"
-        # Hydra takes one folder with -cd, so a user's own agent is written out and not included.
         base = tuned.hydra.runtime.choices.get("agent")
-        base = base if (cli.CONF / "agent" / f"{base}.yaml").is_file() else None
+        own = files.copy_own_agents(tuned, self.root) if base else []
+        while name in own:  # An agent that was tuned before would otherwise include itself.
+            name += "-again"
         chosen = [*self.space.envs[:1], *([f"agent={base}"] if base else [])]
         config_name = self.config.hydra.job.config_name
         plain = self.config_loader.load_configuration(config_name, chosen, RunMode.RUN)
