@@ -14,19 +14,21 @@ from dqn.tensors.transfer import to_device, writable
 # Adapting costs as much as ten small updates, and later on each sample changes little.
 EVERY_UPDATES, LATER_FROM, LATER_TIMES_RARER = 50, 1000, 5
 SAMPLE = 512  # observations
+LARGEST_REWARD = 32  # in the unit
 
 
 class Scaling(Stateful):
-    """The unit of value is the root mean square of all the rewards so far that were not 0.
+    """The unit of value is the mean size of the rewards so far that were not 0.
 
-    A rare, large reward then has a gradient small enough to escape clipping, which would bias Q.
+    Where some are far larger, it is raised, up to their root mean square. Their gradients would
+    otherwise be clipped, which biases Q.
     """
 
-    STATE = ("squares", "count", "largest", "reward_scale", "has_unit")
+    STATE = ("sizes", "squares", "count", "largest", "reward_scale", "has_unit")
 
     def __init__(self, networks: Networks, sampler: Sampler, scale_rewards: bool = True) -> None:
         self.networks, self.sampler, self.scale_rewards = networks, sampler, scale_rewards
-        self.squares, self.count, self.largest = np.zeros((3, len(networks.seeds)))
+        self.sizes, self.squares, self.count, self.largest = np.zeros((4, len(networks.seeds)))
         self.reward_scale = np.ones(len(networks.seeds), np.float32)
         self.has_unit, self._all_have_a_unit = np.zeros(len(networks.seeds), bool), False
 
@@ -43,6 +45,7 @@ class Scaling(Stateful):
         """As if `weight` rewards of that size had been seen."""
         self.reward_scale[:] = reward_scale
         self.squares[:], self.count[:] = weight * self.reward_scale.astype(float) ** 2, weight
+        self.sizes[:] = weight * self.reward_scale
         self.largest[:], self.has_unit[:] = reward_scale, True
         if not self.scale_rewards:
             self.reward_scale[:] = 1
@@ -55,9 +58,8 @@ class Scaling(Stateful):
 
     def _count_new_rewards(self) -> None:
         rewards = self.sampler.replay.take_new_rewards()
-        # One by one, so that the sum does not depend on when it is taken.
-        terms = np.broadcast_to(np.square(rewards), (len(self.squares), rewards.shape[1]))
-        self.squares = np.column_stack([self.squares, terms]).cumsum(1)[:, -1]
+        self.sizes = _added_in_turn(self.sizes, np.abs(rewards))
+        self.squares = _added_in_turn(self.squares, np.square(rewards))
         self.count += np.count_nonzero(rewards, 1)
         self.largest = np.maximum(self.largest, np.abs(rewards).max(1, initial=0))
 
@@ -68,7 +70,9 @@ class Scaling(Stateful):
         self.has_unit |= is_first
         self._all_have_a_unit = bool(self.has_unit.all())
         before = self.reward_scale.copy()
-        self.reward_scale[changing] = np.sqrt(self.squares[changing] / self.count[changing])
+        count = np.maximum(self.count, 1)
+        raised = np.minimum(self.largest / LARGEST_REWARD, np.sqrt(self.squares / count))
+        self.reward_scale[changing] = np.maximum(self.sizes / count, raised)[changing]
         if (self.reward_scale != before).any():
             writable(self.networks.q.reward_scale)[...] = self.reward_scale[:, None]
             self._keep_values(before / self.reward_scale, is_first)
@@ -83,3 +87,9 @@ class Scaling(Stateful):
             network.rescale(factors)
         if isinstance(head, Categorical):
             head.support.mul_(factors[:, None])
+
+
+def _added_in_turn(totals: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """One by one, so that a sum does not depend on when it is taken."""
+    terms = np.broadcast_to(terms, (len(totals), terms.shape[1]))
+    return np.column_stack([totals, terms]).cumsum(1)[:, -1]

@@ -31,6 +31,7 @@ def checkpoint(content: dict[str, Any]) -> dict[str, Any]:
             "extra": {},
         },
         "scaling": {
+            "sizes": count * scale.double(),
             "squares": count * scale.double() ** 2,
             "count": count,
             "largest": learner["q"]["unit.largest"].double(),
