@@ -10,8 +10,8 @@ import pytest
 from helpers import ENVIRON, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These pages take minutes, or have a test of their own.
-ELSEWHERE = {"benchmarks.md", "from-mc-to-dqn.md", "report.md"}
+# These pages take minutes, have a test of their own, or have no commands.
+ELSEWHERE = {"benchmarks.md", "capture.md", "code-map.md", "from-mc-to-dqn.md", "report.md"}
 # Their many programs need nothing from one another, and share one import of PyTorch.
 IN_ONE_PROCESS = {"callbacks.md", "extending.md"}
 # A block that follows a paragraph of only `name`: is a file, which the reader saves.
