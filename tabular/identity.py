@@ -4,7 +4,6 @@ from dataclasses import fields, is_dataclass
 from logging import Logger
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from dqn.common import fingerprints
@@ -32,6 +31,6 @@ def _content(thing: Any) -> list[Any] | None:
         return [getattr(thing, field.name) for field in fields(thing) if field.compare]
     if hasattr(thing, "mdp"):  # an MDPEnv, wherever its last episode left it
         return [thing.mdp]
-    if isinstance(thing, gym.Env | gym.Space):
+    if hasattr(type(thing), "np_random"):  # an environment or a space
         return [type(thing), {key: x for key, x in vars(thing).items() if "np_random" not in key}]
     return None

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -158,7 +157,9 @@ class Learner:
         """The default risk is spread over the run's length. Where none is known, epsilon decays."""
         config, options = self.config, self._agent.options
         if options.risk and not (self.steps or config.steps or config.episodes or config.risk):
-            epsilon = decay_of(epsilon_of(replace(config, risk=0.0)), self.planned_steps)
+            # Not `replace`, which would read every setting and so pass each as applied.
+            without_risk = Config(**{**vars(config), "risk": 0.0})
+            epsilon = decay_of(epsilon_of(without_risk), self.planned_steps)
             self._agent = self._agent._replace(options=options._replace(risk=0.0, epsilon=epsilon))
 
     def _forbid(self, state: int, actions: np.ndarray) -> None:
