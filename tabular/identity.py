@@ -16,6 +16,8 @@ def fingerprint(thing: Any) -> str:
 
 def _content(thing: Any) -> list[Any] | None:
     """Without caches and the state of a run, which are no part of the task."""
+    if hasattr(thing, "columns") and not isinstance(thing, type):  # a data frame
+        return [{name: np.asarray(column) for name, column in thing.items()}]
     match thing:
         case type() | Logger():
             return [thing.__name__ if isinstance(thing, type) else thing.name]
@@ -25,8 +27,6 @@ def _content(thing: Any) -> list[Any] | None:
             return [thing[name] for name in thing.dtype.names]
         case np.ndarray() if thing.dtype.kind != "O":
             return [str(thing.dtype), thing.shape, thing.tobytes()]
-    if hasattr(thing, "columns"):  # a data frame
-        return [{name: np.asarray(column) for name, column in thing.items()}]
     if is_dataclass(thing):
         return [getattr(thing, field.name) for field in fields(thing) if field.compare]
     if hasattr(thing, "mdp"):  # an MDPEnv, wherever its last episode left it
