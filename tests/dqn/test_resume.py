@@ -120,10 +120,13 @@ def test_the_command_resumes_with_only_what_it_names(brief, tmp_path):
     assert (config["steps"], config["lr"]["start"], config["lr"]["end"]) == (1000, None, 1e-4)
 
 
-def test_a_changed_environment_is_not_replaced_by_its_old_copy(brief):
-    folder = brief(partial(Pays, 1.0)).folder
+def test_a_changed_environment_is_not_replaced_by_its_old_copy(brief, monkeypatch):
+    folder = brief(Pays).folder
+    with pytest.raises(UserError, match="cannot change on resuming"):
+        dqn.fit(partial(Pays, 100.0), resume=brief(partial(Pays, 1.0)).folder, steps=1600)
+    monkeypatch.setattr(Pays.__init__, "__defaults__", (100.0,))  # as an edit to its file would
     with pytest.warns(UserWarning, match="could not be restored"):
-        dqn.fit(partial(Pays, 100.0), resume=folder, steps=1600, quiet=True)
+        dqn.fit(Pays, resume=folder, steps=1600, quiet=True)
     replay = storage.load(folder / "checkpoint.pt", "checkpoint")["source"]["replay"]
     assert replay["reward_flags"][0, 800:, 0].unique().tolist() == [100]
 
