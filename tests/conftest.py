@@ -13,6 +13,10 @@ CORE = (
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", help="for the runs that name none, such as cuda")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

@@ -9,6 +9,7 @@ from torch import Tensor, UntypedStorage, fx
 from dqn.capture.binding import Bound, bind, link
 from dqn.capture.checking import check_kernels
 from dqn.capture.native.elementwise import FORMULAS
+from dqn.capture.pruning import pruned
 from dqn.capture.recording import (
     Operation,
     Region,
@@ -25,7 +26,7 @@ class Tape:
     def __init__(self, graph: fx.GraphModule, inputs: Sequence[Tensor]) -> None:
         operations, self.outputs, state = record(graph, inputs)
         kept = storages(convert(self.outputs, Tensor, Region.of))
-        bound = list(_bound(_without_unused(_without_constants(operations), kept), kept))
+        bound = list(_bound(pruned(operations, kept), kept))
         self._calls = link(bound)
         with putting_back(state):
             check_kernels(bound)
@@ -34,34 +35,6 @@ class Tape:
         for call in self._calls:
             call()
         return self.outputs
-
-
-def _without_constants(operations: list[Operation]) -> list[Operation]:
-    """Drops those whose results never vary, such as zeros: the recording's own will do."""
-    changed = storages([operation.written for operation in operations])
-    constant: set[UntypedStorage] = set()
-    varying = []
-    for operation in operations:
-        name = name_of(operation.operator)
-        reads_only_a_shape = "::" not in name and (
-            name.startswith("new_") or name.endswith("_like")
-        )
-        writes = operation.writes()
-        if (reads_only_a_shape or operation.reads() <= constant) and not writes & changed:
-            constant |= writes
-        else:
-            varying.append(operation)
-    return varying
-
-
-def _without_unused(operations: list[Operation], kept: set[UntypedStorage]) -> list[Operation]:
-    needed, used = set(kept), []
-    for operation in reversed(operations):
-        if operation.written or operation.writes() & needed:
-            results = [x if x and x.storage in needed else None for x in operation.results]
-            needed |= operation.reads()
-            used.append(operation._replace(results=results))
-    return used[::-1]
 
 
 def _bound(operations: list[Operation], kept: set[UntypedStorage]) -> Iterator[Bound]:

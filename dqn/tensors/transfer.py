@@ -34,9 +34,8 @@ type Runner = type[OnDevice]  # itself, or `dqn.capture.Captured`
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    # A copy from memory that is not pinned may first wait for all the GPU's queued work.
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    """CUDA has read the array by the time this returns, so it may be reused."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def writable(tensor: Tensor) -> Any:
@@ -49,7 +48,9 @@ class _Remote:
         self.tensor = tensor
 
     def __setitem__(self, index: Any, array: Any) -> None:
-        device = self.tensor.device
+        tensor, array = self.tensor, np.array(array)
         if isinstance(index, np.ndarray):
-            index = to_device(index, device)
-        self.tensor[index] = to_device(np.array(array), device).to(self.tensor.dtype)
+            values = to_device(array, tensor.device).to(tensor.dtype)
+            tensor[to_device(index, tensor.device)] = values
+        else:
+            tensor[index].copy_(torch.from_numpy(array), non_blocking=True)

@@ -11,11 +11,13 @@ torch.set_num_threads(1)
 
 
 @pytest.fixture
-def fit(tmp_path):
+def fit(tmp_path, pytestconfig):
     """`dqn.fit`, quiet, in a new temporary folder each time."""
     numbers = itertools.count()
 
     def run(env="CartPole-v1", **settings):
+        if device := pytestconfig.getoption("device"):
+            settings.setdefault("device", device)
         return dqn.fit(env, folder=tmp_path / f"run-{next(numbers)}", quiet=True, **settings)
 
     return run

@@ -6,38 +6,19 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from helpers import AGENT_CASES, command, make_agent, play, weights
+from helpers import AGENT_CASES, command, learned, weights
 from torch import nn
 
 from dqn.capture import Captured, NotCaptured, native, recording
 from dqn.capture.native import elementwise, machine
 
 CPU = torch.device("cpu")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 pytestmark = pytest.mark.filterwarnings("error::dqn.capture.NotCaptured")
 
 
-def learned(case, device, capture, updates=12):
-    make, options = AGENT_CASES[case]
-    options = {**options, "capture": capture, "optimizer.eps": 1e-3, "lr.start": 1e-3}
-    agent, source = make_agent(make, device, num_seeds=2, **options)
-    play(agent, source, 30)
-    for _ in range(updates):
-        agent.steps += 4000  # so that the rate and the importance weights change
-        agent.update()
-    play(agent, source, 1)
-    agent.q.network.set_noise(None)
-    return (
-        agent.q.state_dict(),
-        agent.metrics,
-        agent.q.on_host(source.envs.observation, agent._forward),
-    )
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("case", AGENT_CASES)
-def test_captured_learning_matches_plain_learning(case, device):
-    plain, captured = (learned(case, device, capture) for capture in (False, True))
+def test_captured_learning_matches_plain_learning(case):
+    plain, captured = (learned(case, "cpu", capture) for capture in (False, True))
     torch.testing.assert_close(captured, plain, rtol=2e-3, atol=2e-4)
 
 

@@ -9,8 +9,6 @@ from helpers import AGENT_CASES, cartpole, make_agent, play, sample
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import dqn
-
 
 def plain_copy(network, seed):
     layers = []
@@ -107,29 +105,3 @@ def test_learning_neither_mixes_devices_nor_waits_for_the_host(case):
     assert agent.metrics["loss"].device.type == "meta"
     with pytest.raises((RuntimeError, NotImplementedError)):
         agent.metrics["loss"].sum().item()
-
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@needs_cuda
-@pytest.mark.parametrize("case", AGENT_CASES)
-def test_cuda_updates_match_the_cpu(case):
-    make, options = AGENT_CASES[case]
-    losses = []
-    for device in ("cpu", "cuda"):
-        agent, source = make_agent(make, device, num_seeds=2, **options)
-        play(agent, source, 30)
-        for _ in range(3):
-            agent.update()
-        losses.append(agent.metrics["loss"].mean(1).cpu())
-    torch.testing.assert_close(*losses, rtol=2e-2, atol=1e-3)
-
-
-@needs_cuda
-def test_cuda_solves_cartpole_and_resumes_on_the_cpu(fit):
-
-    run = fit(device="cuda", num_seeds=4)
-    assert np.median(list(run.scores.values())) >= 475
-    longer = run.results[0]["steps"] + 800
-    assert dqn.fit(resume=run.folder, steps=longer, device="cpu").results[0]["steps"] == longer

@@ -1,11 +1,9 @@
 """Other systems, memory limits, signals, and the choice of a GPU (with a mock in its place)."""
 
-import gc
 import signal
 import subprocess
 import sys
 import time
-from unittest import mock
 
 import pytest
 import torch
@@ -13,8 +11,6 @@ from helpers import BRIEF, ENVIRON, command
 from toy_envs import Counter
 
 from dqn import UserError, storage
-from dqn.capture.causes import NotRepeatable
-from dqn.capture.cuda import CudaGraph
 from dqn.run import hardware
 from dqn.tensors import memory
 
@@ -143,31 +139,6 @@ def test_cached_gpu_memory_counts_as_free(gpu):
 
 def test_a_run_records_its_device(brief):
     assert brief().results[0]["device"] == "cpu"
-
-
-def graph_of(function):
-    graph = torch.fx.Graph()
-    graph.output([graph.call_function(function, (graph.placeholder("x"),))])
-    return torch.fx.GraphModule({}, graph)
-
-
-def test_a_cuda_graph_is_captured_without_collecting_and_leaves_no_trace(monkeypatch):
-    monkeypatch.setattr(torch, "cuda", mock.MagicMock())
-    total, collecting = torch.zeros(2), []
-
-    def add(x):
-        collecting.append(gc.isenabled())
-        return x.add_(1) * 2 if collecting[-1] else torch.full((2,), 2.0)  # Capturing runs nothing.
-
-    torch.cuda.CUDAGraph().replay = lambda: total.add_(1)
-    CudaGraph(graph_of(add), [total])
-    assert collecting == [True, True, True, True, False] and gc.isenabled()
-    assert total.tolist() == [0, 0]
-
-    torch.cuda.CUDAGraph().replay = lambda: total.add_(3)
-    with pytest.raises(NotRepeatable, match="the CUDA graph disagrees with PyTorch"):
-        CudaGraph(graph_of(add), [total])
-    assert total.tolist() == [0, 0]
 
 
 def test_a_checkpoint_holds_only_the_filled_part_of_the_replay(brief, tmp_path, monkeypatch):

@@ -111,6 +111,23 @@ def play(agent, source, steps):
         source.collect(agent.act)
 
 
+def learned(case, device, capture, updates=12):
+    make, options = AGENT_CASES[case]
+    options = {**options, "capture": capture, "optimizer.eps": 1e-3, "lr.start": 1e-3}
+    agent, source = make_agent(make, device, num_seeds=2, **options)
+    play(agent, source, 30)
+    for _ in range(updates):
+        agent.steps += 4000  # so that the rate and the importance weights change
+        agent.update()
+    play(agent, source, 1)
+    agent.q.network.set_noise(None)
+    return (
+        agent.q.state_dict(),
+        agent.metrics,
+        agent.q.on_host(source.envs.observation, agent._forward),
+    )
+
+
 def sample(agent, progress=0):
     sampler = agent.learner.sampler
     batch = sampler.batch(*map(torch.from_numpy, sampler.draw(progress)))
