@@ -4,6 +4,8 @@
 and a second more at the start. So we call the layer below it, the one that `torch.export` uses.
 """
 
+import dis
+import itertools
 import logging
 import operator
 import random
@@ -22,6 +24,7 @@ from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from dqn.capture import causes
 from dqn.capture.causes import Changed, NotRepeatable
 from dqn.capture.cuda import CudaGraph
+from dqn.capture.guards import Guards
 from dqn.capture.tape import Tape
 from dqn.tensors.transfer import to_device, writable
 
@@ -35,7 +38,11 @@ SETTINGS = {
     "specialize_int": True,
     "specialize_float": True,
 }
-_gradient_hooks = operator.attrgetter("_backward_hooks")
+_gradient_hooks, _address = operator.attrgetter("_backward_hooks"), Tensor.data_ptr
+_BUILDS_THE_RESULT = re.compile(
+    r"(LOAD|STORE|DELETE)_FAST\w*|LOAD_(CONST|SMALL_INT)|BINARY_(SUBSCR|OP\[\])|BUILD_\w+|LIST_EXTEND"
+    r"|SWAP|COPY|POP_TOP|RETURN_\w+|EXTENDED_ARG"
+)
 
 
 def _entry(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
@@ -52,10 +59,9 @@ class Traced:
     ) -> None:
         tensors = [to_device(array.copy(), device) for array in arrays]
         self._function, self._tensors, self._device = function, tensors, device
-        self._inputs = [writable(tensor) for tensor in tensors]
-        self._shapes = [array.shape for array in arrays]
-        self._scope = {"function": function, "tensors": tensors}
-        traced, self._guards = _trace(function, tensors)
+        self._inputs = [(tuple(tensor.shape), writable(tensor)) for tensor in tensors]
+        traced, manager = _trace(function, tensors)
+        self._guards = Guards(manager, {"function": function, "tensors": tensors})
         self._graph = traced.backend_input.graph_module
         for node in self._graph.graph.find_nodes(op="placeholder"):
             if "random_value" in node.name:  # from Python's `random`
@@ -69,23 +75,28 @@ class Traced:
         # Python's objects.
         names = {**globals(), traced.backend_input.backend_id: self._run_graph}
         self._bytecode = types.FunctionType(traced.graph_capture_output.bytecode, names)
-        self._check_guards = self._guards.root.check
+        self._has_side_effects = _has_side_effects(self._bytecode.__code__)
         self._stored: list[int] = []  # the outputs that the function keeps
         self._replay: Tape | CudaGraph | None = None
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
         """Raises `NotRepeatable` only before anything has changed."""
-        for position, array in enumerate(arrays):
-            if array.shape != self._shapes[position]:
+        for array, (shape, memory) in zip(arrays, self._inputs, strict=True):
+            if array.shape != shape:
                 raise Changed("the size of its input keeps changing", "keep that size fixed")
-            self._inputs[position][...] = array
-        if not self._check_guards(self._scope):
-            raise self._failed_guard()
-        if self._replay is not None:
-            return self._bytecode(self._function, self._tensors)
+            memory[...] = array
+        if not self._guards.is_untouched():
+            if not self._guards.hold():
+                raise self._failed_guard()
+        elif not self._has_side_effects:  # The bytecode would fetch and return the same tensors.
+            self._run_graph(*self._fetched)
+            return self._result.copy() if type(self._result) is dict else self._result
+        is_first = self._replay is None
         result = self._bytecode(self._function, self._tensors)
-        returned = set(map(id, result.values() if isinstance(result, dict) else [result]))
-        self._stored = [at for at in self._stored if id(self._outputs[at]) not in returned]
+        self._result = result.copy() if type(result) is dict else result
+        if is_first:
+            returned = set(map(id, result.values() if isinstance(result, dict) else [result]))
+            self._stored = [at for at in self._stored if id(self._outputs[at]) not in returned]
         return result
 
     def _run_graph(self, *inputs: Tensor) -> Sequence[Any]:
@@ -93,15 +104,15 @@ class Traced:
         if self._replay is None:
             self._prepare(inputs)
         assert self._replay is not None
-        if list(map(Tensor.data_ptr, inputs)) != self._addresses:
+        if [*map(_address, inputs)] != self._addresses:
             raise self._moved(inputs)
         self._require_no_gradient_hooks()
-        self._outputs = outputs = self._replay()
-        if self._stored:  # What the function keeps must outlast the next call.
-            self._outputs = outputs = list(outputs)
+        self._fetched, self._outputs = inputs, self._replay()
+        if self._stored and self._has_side_effects:  # What it keeps must outlast the next call.
+            self._outputs = list(self._outputs)
             for position in self._stored:
-                outputs[position] = outputs[position].clone()
-        return outputs
+                self._outputs[position] = self._outputs[position].clone()
+        return self._outputs
 
     def _prepare(self, inputs: Sequence[Any]) -> None:
         if not all(isinstance(x, Tensor) for x in inputs):
@@ -130,7 +141,8 @@ class Traced:
             raise NotRepeatable("a weight has a gradient hook", "do its work in a loss term")
 
     def _failed_guard(self) -> Changed:
-        text = " ".join(self._guards.check_verbose(self._scope).verbose_code_parts[:1])
+        failure = self._guards.manager.check_verbose(self._guards.scope)
+        text = " ".join(failure.verbose_code_parts[:1])
         condition, _, place = text.partition("#")
         path = re.findall(r"[A-Za-z_]\w*(?=['\]\s),]|$)", condition.partition("==")[0])
         what = f"`{path[-1]}`" if path else "a Python value"
@@ -169,6 +181,14 @@ def _trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> tuple[Any
     finally:
         logging.disable(disabled)
         random.setstate(random_state)  # Dynamo draws a number for each that the function would.
+
+
+def _has_side_effects(code: types.CodeType) -> bool:
+    """Whether Dynamo's bytecode does more with the graph's outputs than return them."""
+    steps = dis.get_instructions(code)
+    after = list(itertools.dropwhile(lambda step: "graph_out" not in step.argrepr, steps))
+    names = [x.opname + (x.argrepr if x.opname == "BINARY_OP" else "") for x in after]
+    return not (names and all(map(_BUILDS_THE_RESULT.fullmatch, names)))
 
 
 def _first_use(node: torch.fx.Node) -> str:

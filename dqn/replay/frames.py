@@ -1,5 +1,6 @@
 """The replay's observations: each frame once, in its own dtype, under a number."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class FrameRing(Frames):
 
     def begin(self, observation: Observations, rows: np.ndarray) -> None:
         # In spare places: an earlier step may still need the frame that lies in the ring.
-        self.current[rows] = self._keep_aside(observation, rows)[:, None]
+        self.current[rows] = np.reshape(self._keep_aside(observation, rows.tolist()), (-1, 1))
 
     def advance(self, step: Outcome) -> np.ndarray:
         """Store the new observations. Returns the frame numbers of each step's next observation."""
@@ -77,8 +78,9 @@ class FrameRing(Frames):
             numbers = np.where(ended, numbers, following)  # A first frame fills its stack.
         self.current = numbers
         if step.ended:
-            rows, following = np.array(step.ended), following.copy()
-            following[rows, -1] = self._keep_aside(step.final_observation, rows)
+            following, finals = following.copy(), self._keep_aside(step.final_observation, step.ended)
+            for row, number in zip(step.ended, finals, strict=True):
+                following[row, -1] = number
         return following
 
     def state_dict(self) -> dict[str, Any]:
@@ -107,24 +109,23 @@ class FrameRing(Frames):
         """Frame numbers from a ring of `ring_size`, whose spare places began elsewhere."""
         return numbers + (numbers >= ring_size) * (self._ring_size - ring_size)
 
-    def _keep_aside(self, observation: Observations, rows: np.ndarray) -> np.ndarray:
-        # Places come free in the order that they were taken, so a search is seldom needed.
-        until, start = self._spare_until, self._next_spare
-        free = np.arange(start, start + len(rows))
-        if (
-            start + len(rows) > len(until)
-            or until[start : start + len(rows)].max(initial=0) > self._time
-        ):
-            free = np.flatnonzero(until <= self._time)[: len(rows)]
-        if len(free) < len(rows):
-            self._fit_spare_places(2 * len(self._spare_until))
-            return self._keep_aside(observation, rows)
-        self._next_spare = int(free[-1]) + 1 if len(free) else start
-        self._spare_until[free] = self._time + self._ring_rows
-        numbers = self._ring_size + free
+    def _keep_aside(self, observation: Observations, rows: Sequence[int]) -> list[int]:
+        numbers = [self._ring_size + self._take_spare_place() for _ in rows]
         for store, frames in zip(self._writable, self._newest(observation), strict=True):
-            store[numbers] = frames[rows]
+            for number, row in zip(numbers, rows, strict=True):
+                store[number] = frames[row]
         return numbers
+
+    def _take_spare_place(self) -> int:
+        # Places come free in the order that they were taken, so a search is seldom needed.
+        until, place = self._spare_until, self._next_spare
+        if place >= len(until) or until.item(place) > self._time:
+            place = int((until <= self._time).argmax())
+            if until[place] > self._time:
+                place = len(until)
+                self._fit_spare_places(2 * place)
+        self._spare_until[place], self._next_spare = self._time + self._ring_rows, place + 1
+        return place
 
     def _in_use(self) -> tuple[slice, slice]:
         ring = slice(min(self._time, self._ring_rows) * len(self._envs))

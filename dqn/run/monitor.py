@@ -85,7 +85,10 @@ class Monitor(Stateful):
 
     def on_episode(self, run: Training, episode: Episode) -> None:
         index = episode.seed_index
-        self.totals[:, index] += episode.total_reward, episode.length, 1
+        totals = self.totals  # Number by number is several times quicker than a column at once.
+        totals[0, index] += episode.total_reward
+        totals[1, index] += episode.length
+        totals[2, index] += 1
         for key, value in info_numbers(episode.info, self.log_info).items():
             sum_and_count = self.info_totals.setdefault(key, [[0.0, 0] for _ in self.seeds])[index]
             sum_and_count[0] += value

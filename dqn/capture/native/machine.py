@@ -46,7 +46,12 @@ class Machine:
         parts = list(set().union(*(kernel.declarations for kernel in kernels)))
         for name, text in names.items():
             parts.append(f"define i32 @{name}(ptr %table) nounwind {{\nstart:\n{text}\n}}")
-        module = llvm.parse_assembly("\n".join(parts))
+        addresses = self.define("\n".join(parts), list(names))
+        self._addresses.update(zip(new, addresses, strict=True))
+
+    def define(self, text: str, names: Sequence[str]) -> list[int]:
+        """Compiles a module, and returns the addresses of those of its functions."""
+        module = llvm.parse_assembly(text)
         module.verify()
         # The kernels come vectorised, so the one pass that they need puts variables in registers.
         passes = llvm.create_new_module_pass_manager()
@@ -54,8 +59,7 @@ class Machine:
         passes.run(module, llvm.create_pass_builder(self._target, llvm.PipelineTuningOptions(0)))
         self._engine.add_module(module)
         self._engine.finalize_object()
-        for name, text in names.items():
-            self._addresses[text] = self._engine.get_function_address(name)
+        return list(map(self._engine.get_function_address, names))
 
     def in_turn(self, kernels: Sequence[Kernel]) -> Callable[[], None]:
         """One call that runs all these compiled kernels."""
