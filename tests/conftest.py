@@ -9,7 +9,11 @@ CORE = (
     *("test_policy.py", "test_workflow.py", "test_rules.py", "test_csv.py"),
     *("test_the_main_job_solves_cartpole", "test_the_first_call_is_checked_and_leaves_no_trace"),
     *("test_all_the_seams_resume_exactly", "test_workers_give_the_same_results"),
-    *("test_report_intervals.py", "test_an_edit_gives_what_plain_pytorch_gives[flag]"),
+    *(
+        "test_report_intervals.py",
+        "test_guards.py",
+        "test_an_edit_gives_what_plain_pytorch_gives[flag]",
+    ),
 )
 
 

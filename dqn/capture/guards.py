@@ -1,14 +1,17 @@
 """Dynamo's guards, asked only when something that they read has been touched.
 
 The guards walk through some hundreds of Python objects, which takes longer than a small update.
-Nearly all of that is lookups in dicts, and Python can tell us when a dict changes. What it cannot
-tell of, such as a list or a tensor's shape, is compared on each call. The guards alone decide that
-a graph no longer holds, and where they read anything of a kind not listed here, they always run.
+Nearly all of that is lookups in dicts, and Python can tell us when a dict changes (`watchers`). The
+rest, such as a list or a tensor's shape, is compared with a `snapshot`. The guards alone decide
+that a graph no longer holds. Where they read anything of a kind not listed here, they always run.
 """
 
+import ctypes
 import enum
 import gc
 import inspect
+import math
+import time
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -19,11 +22,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch._C._dynamo.guards import DictGuardManager, TensorGuards
+from torch._C._dynamo.guards import DictGuardManager
 
+from dqn.capture.snapshot import MOST_AXES, Snapshot, works_here
 from dqn.capture.watchers import WatchedDicts, changes
 
-RUNS_FOR_A_WATCH = 100  # of the guards between two watches, which are dear to set up
+SECONDS_BETWEEN_WATCHES = 0.5  # One takes 10 to 40 ms to set up, and may be touched at once.
 
 # The ways from an object to the next that depend on what is watched and compared alone.
 _ACCESSORS = {
@@ -35,19 +39,25 @@ _ACCESSORS = {
 _SETTLED = {
     *("ID_MATCH", "TYPE_MATCH", "NONE_MATCH", "NOT_NONE", "TRUE_MATCH", "FALSE_MATCH"),
     *("LENGTH_CHECK", "DICT_LENGTH", "DICT_CONTAINS", "OBJECT_ALIASING", "NO_TENSOR_ALIASING"),
+    "TENSOR_MATCH",
 }
-_SELF_CONTAINED = {"EQUALS_MATCH", "NO_HASATTR", "LAMBDA_GUARD", "DICT_VERSION", "SET_CONTAINS"}
+# Guards that need only their own object, and so are run by themselves on each call.
+_SELF_CONTAINED = {
+    *("EQUALS_MATCH", "NO_HASATTR", "LAMBDA_GUARD", "DICT_VERSION", "SET_CONTAINS"),
+    "ORDERED_DICT_ORDER_MATCH",
+}
 _IMMUTABLE = (int, float, str, bytes, type(None), enum.Enum, np.generic, torch.dtype, torch.device)
 _FIELD = type(NamedTuple("Record", [("field", int)]).field)  # type: ignore[attr-defined]
 _PLAIN_DESCRIPTORS = (types.FunctionType, staticmethod, classmethod, _FIELD)
 _FIXED_OR_WATCHED = {
     types.FunctionType: ("__code__", "__defaults__", "__closure__", "__globals__"),
     types.MethodType: ("__func__", "__self__"),
+    types.BuiltinFunctionType: ("__self__",),
+    property: ("fget",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
 _IS_IMMUTABLE_TYPE = 1 << 8
-_mro = attrgetter("__mro__")
 
 
 class Guards:
@@ -55,19 +65,21 @@ class Guards:
         self.manager, self.scope = manager, scope
         # Whether the guards held, and all that they read is the same objects in the same state.
         self.is_untouched: Callable[[], bool] = bool
-        self._runs, self._watch_at = 0, 2
+        self._has_run, self._next_watch = False, -math.inf
+        self._orders: list[Callable[[], bool]] = []  # Dynamo can miss an OrderedDict's move_to_end.
 
     def hold(self) -> bool:
-        if not self.manager.root.check(self.scope):
+        if not (self.manager.root.check(self.scope) and all(map(call, self._orders))):
             return False
-        self._runs += 1
         self.is_untouched = bool
-        if self._runs == self._watch_at:
-            self._watch_at += RUNS_FOR_A_WATCH
+        if self._has_run and time.monotonic() >= self._next_watch and works_here():
             try:
-                self.is_untouched = Watch(self.manager, self.scope).is_untouched
+                watch = Watch(self.manager, self.scope)
+                self.is_untouched, self._orders = watch.is_untouched, watch.orders
+                self._next_watch = time.monotonic() + SECONDS_BETWEEN_WATCHES
             except Unwatchable:
-                self._watch_at = 0
+                self._next_watch = math.inf
+        self._has_run = True  # The first call compiles, and so touches much.
         return True
 
 
@@ -81,53 +93,30 @@ class Watch:
     def __init__(self, manager: Any, scope: dict[str, Any]) -> None:
         self._names = {**manager.global_scope, **manager.closure_vars, "L": scope}
         self._keys: dict[int, tuple[dict, set[Any]]] = {}
-        self._instances: dict[int, Any] = {}
-        self._collections: dict[int, Any] = {}
-        self._attributes: dict[tuple[int, str], tuple[Any, str]] = {}
-        self._kinds: dict[int, type] = {}
-        self._tensors: list[torch.Tensor] = []
+        self.orders: list[Callable[[], bool]] = []
+        self._snapshot = Snapshot()
+        self._snapshot.add_word(ctypes.addressof(changes))
         root = manager.root
-        self._checks = [partial(root.clone_manager(lambda each: each is root).check, scope)]
+        global_state = root.clone_manager(lambda each: each is root)  # such as the grad mode
+        self._checks: list[Callable[[], Any]] = [partial(global_state.check, scope)]
         self._checks += [partial(guard, scope) for guard in root.get_epilogue_lambda_guards()]
         self._visit_children(root, scope)
-
-        self._dicts, self._changes = WatchedDicts(self._keys.values()), changes.value
-        for tensor in self._tensors:  # whose own guard knows its class
-            self._instances.pop(id(tensor), None)
-        guards = TensorGuards(*self._tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        self._checks.append(partial(guards.check, *self._tensors))
-        self._objects, self._lists = [*self._instances.values()], [*self._collections.values()]
-        self._types = [*self._kinds.values()]
-        self._sizes_and_classes = self._look()
-        self._owners, self._fields = zip(*self._attributes.values(), strict=True)
-        self._members = [*map(getattr, self._owners, self._fields), *chain(*self._lists)]
+        self._dicts = WatchedDicts(self._keys.values())
+        self._checks = [self._snapshot.check(), *self._checks, *self.orders]
 
     def is_untouched(self) -> bool:
-        try:
-            members = chain(map(getattr, self._owners, self._fields), *self._lists)
-            return (
-                changes.value == self._changes
-                and self._look() == self._sizes_and_classes
-                and all(map(is_, members, self._members))
-                and all(map(call, self._checks))
-            )
-        except Exception:  # An attribute has gone.
-            return False
-
-    def _look(self) -> list[Any]:
-        return [*map(len, self._lists), *map(type, self._objects), *map(_mro, self._types)]
+        return all(map(call, self._checks))
 
     def _visit(self, manager: Any, value: Any) -> None:
         if isinstance(value, types.MappingProxyType):
             [value] = gc.get_referents(value)
-        kind = type(value)
-        if not kind.__flags__ & _IS_IMMUTABLE_TYPE:
-            self._instances[id(value)] = value  # Its class can be exchanged.
+        if not type(value).__flags__ & _IS_IMMUTABLE_TYPE:  # Its class can be exchanged.
+            self._compare(value, "__class__", type(value))
+        if isinstance(value, torch.Tensor):
+            self._watch_tensor(value)
         for guard in manager.get_leaf_guards():
             name = type(guard).__name__
-            if name == "TENSOR_MATCH":
-                self._tensors.append(value)
-            elif name in _SETTLED or (name == "EQUALS_MATCH" and _is_immutable(value)):
+            if name in _SETTLED or (name == "EQUALS_MATCH" and _is_immutable(value)):
                 if name.endswith(("LENGTH", "LENGTH_CHECK", "CONTAINS")):
                     self._watch_members(value)
             elif "'_dynamo_" in guard.verbose_code_parts()[0]:
@@ -159,12 +148,11 @@ class Watch:
             elif way == "GetAttr":
                 self._watch_attribute(value, accessor.get_attr_name(), found)
             elif way == "GetGenericDict":
-                self._compare(value, "__dict__")
+                self._snapshot.add_instance_dict(value)
             elif way == "TypeMRO":
-                self._kinds[id(value)] = value
-            elif way in ("Closure", "Code", "FuncDefaults", "FuncKwDefaults"):
-                if not isinstance(value, types.FunctionType | types.MethodType):
-                    raise Unwatchable(way)
+                self._compare(value, "__mro__", found)
+            elif way.startswith(("Code", "Func")) and not inspect.isroutine(value):
+                raise Unwatchable(way)
             self._visit(child, found)
         if items:
             keys = self._watch_members(value)
@@ -175,10 +163,12 @@ class Watch:
         """For a dict, returns the keys whose values matter, to be added to."""
         if isinstance(value, dict) and type(value).__getitem__ is dict.__getitem__:
             if isinstance(value, OrderedDict) and len(value) > 1:  # It can be reordered unseen.
-                self._collections[id(value)] = value
+                self.orders.append(partial(_has_members, value, list(value)))
             return self._keys.setdefault(id(value), (value, set()))[1]
-        if type(value) in (list, set, deque):
-            self._collections[id(value)] = value
+        if type(value) is list:
+            self._snapshot.add_list(value)
+        elif type(value) in (set, deque):
+            self._checks.append(partial(_has_members, value, list(value)))
         elif not isinstance(value, tuple | frozenset | str):
             raise Unwatchable(type(value).__name__)
         return set()
@@ -189,23 +179,33 @@ class Watch:
         static = inspect.getattr_static(owner, name, self)
         is_plain = static is found or isinstance(static, _PLAIN_DESCRIPTORS)
         if not is_plain or inspect.isfunction(type(owner).__getattribute__):
-            self._compare(owner, name)  # a slot, a cell, a property, or from __getattr__
+            self._compare(owner, name, found)  # a slot, a cell, a property, or from __getattr__
             return
         for kind in chain(type(owner).__mro__, owner.__mro__ if isinstance(owner, type) else ()):
             if not kind.__flags__ & _IS_IMMUTABLE_TYPE:
                 self._watch_members(_dict_of(kind)).add(name)
         for kind in (owner, type(owner)):  # Its bases can be exchanged.
             if isinstance(kind, type) and not kind.__flags__ & _IS_IMMUTABLE_TYPE:
-                self._kinds[id(kind)] = kind
+                self._compare(kind, "__mro__", kind.__mro__)
         if hasattr(owner, "__dict__") and not isinstance(owner, type):
             self._watch_members(vars(owner)).add(name)
-            if not isinstance(owner, types.ModuleType):
-                self._compare(owner, "__dict__")
+            self._snapshot.add_instance_dict(owner)
 
-    def _compare(self, owner: Any, name: str) -> None:
-        if getattr(owner, name) is not getattr(owner, name):
+    def _watch_tensor(self, tensor: torch.Tensor) -> None:
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        if not (is_plain and tensor.layout == torch.strided and tensor.dim() <= MOST_AXES):
+            raise Unwatchable("a tensor")
+        self._snapshot.add_tensor(tensor)
+        if tensor._backward_hooks is not None:
+            self._watch_members(tensor._backward_hooks)
+
+    def _compare(self, owner: Any, name: str, value: Any) -> None:
+        is_stored = name in ("__class__", "__mro__") or isinstance(owner, types.CellType)
+        if is_stored and self._snapshot.add_reference(owner, value):
+            return
+        if not _has_attribute(owner, name, value):  # It is a new object each time.
             raise Unwatchable(name)
-        self._attributes[id(owner), name] = owner, name
+        self._checks.append(partial(_has_attribute, owner, name, value))
 
     def _value_of(self, manager: Any) -> Any:
         try:
@@ -231,6 +231,14 @@ _UNNAMED: dict[str, Callable[[Any], Any]] = {
     "FuncDefaults": attrgetter("__defaults__"),
     "FuncKwDefaults": attrgetter("__kwdefaults__"),
 }
+
+
+def _has_members(collection: Any, members: list[Any]) -> bool:
+    return len(collection) == len(members) and all(map(is_, collection, members))
+
+
+def _has_attribute(owner: Any, name: str, value: Any) -> bool:
+    return getattr(owner, name, _has_attribute) is value
 
 
 def _is_immutable(value: Any) -> bool:

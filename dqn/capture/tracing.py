@@ -38,7 +38,7 @@ SETTINGS = {
     "specialize_int": True,
     "specialize_float": True,
 }
-_gradient_hooks, _address = operator.attrgetter("_backward_hooks"), Tensor.data_ptr
+_gradient_hooks = operator.attrgetter("_backward_hooks")
 _BUILDS_THE_RESULT = re.compile(
     r"(LOAD|STORE|DELETE)_FAST\w*|LOAD_(CONST|SMALL_INT)|BINARY_(SUBSCR|OP\[\])|BUILD_\w+|LIST_EXTEND"
     r"|SWAP|COPY|POP_TOP|RETURN_\w+|EXTENDED_ARG"
@@ -76,6 +76,7 @@ class Traced:
         names = {**globals(), traced.backend_input.backend_id: self._run_graph}
         self._bytecode = types.FunctionType(traced.graph_capture_output.bytecode, names)
         self._has_side_effects = _has_side_effects(self._bytecode.__code__)
+        self._result: Any = None
         self._stored: list[int] = []  # the outputs that the function keeps
         self._replay: Tape | CudaGraph | None = None
 
@@ -85,11 +86,12 @@ class Traced:
             if array.shape != shape:
                 raise Changed("the size of its input keeps changing", "keep that size fixed")
             memory[...] = array
-        if not self._guards.is_untouched():
+        self._is_untouched = self._guards.is_untouched()
+        if not self._is_untouched:
             if not self._guards.hold():
                 raise self._failed_guard()
         elif not self._has_side_effects:  # The bytecode would fetch and return the same tensors.
-            self._run_graph(*self._fetched)
+            self._replay()  # type: ignore[misc]
             return self._result.copy() if type(self._result) is dict else self._result
         is_first = self._replay is None
         result = self._bytecode(self._function, self._tensors)
@@ -104,10 +106,11 @@ class Traced:
         if self._replay is None:
             self._prepare(inputs)
         assert self._replay is not None
-        if [*map(_address, inputs)] != self._addresses:
-            raise self._moved(inputs)
-        self._require_no_gradient_hooks()
-        self._fetched, self._outputs = inputs, self._replay()
+        if not self._is_untouched:
+            if list(map(Tensor.data_ptr, inputs)) != self._addresses:
+                raise self._moved(inputs)
+            self._require_no_gradient_hooks()
+        self._outputs = self._replay()
         if self._stored and self._has_side_effects:  # What it keeps must outlast the next call.
             self._outputs = list(self._outputs)
             for position in self._stored:

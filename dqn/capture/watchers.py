@@ -16,7 +16,7 @@ from dqn.capture.native.machine import this_machine
 changes = ctypes.c_int64()
 _keys_of: dict[int, set[Any]] = {}  # by a dict's address: the keys whose values matter
 
-# Event 1 is a new value for a key. Any other, such as a new key, counts whatever the key.
+# Event 1 comes before a key is given a value. The others, such as a new key, always count.
 _ON_DICT = """
 define i32 @on_dict(i32 %event, ptr %dict, ptr %key, ptr %value) {{
 %address = call ptr {PyLong_FromVoidPtr}(ptr %dict)
@@ -30,7 +30,11 @@ br i1 %is_new_value, label %new_value, label %count
 new_value:
 %found = call i32 {PySet_Contains}(ptr %keys, ptr %key)
 %matters = icmp ne i32 %found, 0
-br i1 %matters, label %count, label %end
+br i1 %matters, label %guarded, label %end
+guarded:
+%old = call ptr {PyDict_GetItem}(ptr %dict, ptr %key)
+%is_same = icmp eq ptr %old, %value
+br i1 %is_same, label %end, label %count
 """
 # Events 0 and 1 make and destroy a function. The rest change its code or its defaults.
 _ON_FUNCTION = """

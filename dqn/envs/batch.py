@@ -63,6 +63,8 @@ class EnvBatch:
         self.observation = interface.empty(len(self.envs))
         self._final = interface.empty(len(self.envs))
         self._leaves = list(enumerate(interface.leaves))
+        is_plain = len(self.observation) == 1 and not interface.leaves[0].path
+        self._plain = (interface.leaves[0].shape, self.observation[0].dtype) if is_plain else None
         for row in range(len(self.envs)):
             try:
                 self._begin_episode(row)
@@ -74,22 +76,29 @@ class EnvBatch:
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
         """Take action number `actions[row]` in every environment, or only in the `active` ones."""
         count = len(self.envs)
-        rewards = np.zeros(count)
-        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
+        rewards: list[Any] = [0.0] * count
+        infos: list[Any] = [None] * count
+        ended, terminated, truncated = [], np.zeros(count, bool), np.zeros(count, bool)
         env_actions = self.interface.actions.to_env(actions)
         choices = env_actions.tolist() if env_actions.ndim == 1 else env_actions
-        ended = []
-        infos: list[Any] = [None] * count
+        envs, array, plain = self.envs, self.observation[0], self._plain
         try:
             for row in range(count) if active is None else np.flatnonzero(active).tolist():
-                observation, reward, is_terminal, is_cut, info = self.envs[row].step(choices[row])
-                rewards[row], infos[row] = _checked_reward(reward), info
+                observation, reward, is_terminal, is_cut, info = envs[row].step(choices[row])
+                is_finite = type(reward) is float and reward - reward == 0
+                rewards[row], infos[row] = reward if is_finite else _checked_reward(reward), info
                 if is_terminal or is_cut:
                     (terminated if is_terminal else truncated)[row] = True
                     self._copy(self._final, row, observation, None if is_terminal else info)
                     infos[row] = dict(info or {})  # The reset may reuse it.
                     self._begin_episode(row)
                     ended.append(row)
+                elif (
+                    type(observation) is np.ndarray
+                    and (observation.shape, observation.dtype) == plain
+                    and not info
+                ):  # The commonest case has nothing more to check.
+                    array[row] = observation
                 else:
                     self._copy(self.observation, row, observation, info)
         except Exception as error:
@@ -99,7 +108,8 @@ class EnvBatch:
         self._check(self.observation, range(count))
         if ended:
             self._check([self._final[at].take(ended, 0) for at, _ in self._leaves], ended)
-        return Outcome(self.observation, rewards, terminated, truncated, self._final, ended, infos)
+        reward = np.array(rewards, np.float64)
+        return Outcome(self.observation, reward, terminated, truncated, self._final, ended, infos)
 
     def save(self) -> dict[str, Any]:
         return {

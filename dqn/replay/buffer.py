@@ -94,7 +94,8 @@ class Transitions(Stateful):
         """[seeds, steps]: those that have come since the last call."""
         rewards, self._new_rewards = self._new_rewards, []
         seeds = len(self.reward_flags)
-        return np.concatenate([np.empty((seeds, 0)), *(x.reshape(seeds, -1) for x in rewards)], 1)
+        by_step = np.array(rewards, np.float64).reshape(len(rewards), seeds, -1 if rewards else 0)
+        return by_step.swapaxes(0, 1).reshape(seeds, -1)
 
     def _read(self, frame_numbers: Tensor) -> tuple[Any, Tensor | None]:
         leaves = self.frames.read(frame_numbers)
@@ -142,8 +143,11 @@ class ReplayBuffer(Transitions):
         )
         self.size = self.cursor = 0
         self._continues = np.zeros(seeds * envs, bool)
-        self._new_action_frames = np.zeros((seeds * envs, columns), np.int64)
-        self._new_reward_flags = np.zeros((seeds * envs, 3), np.float32)
+        # A step is put together here, column by column, and goes to the device in two copies.
+        whole = np.zeros((seeds * envs, columns), np.int64)
+        flags = np.zeros((seeds * envs, 3), np.float32)
+        self._new_rows = whole.reshape(seeds, envs, -1), flags.reshape(seeds, envs, -1)
+        self._columns = (whole[:, 0], *np.split(whole[:, 1:], 2, axis=1), *flags.T)
         self._action_frames, self._reward_flags = writable(action_frames), writable(reward_flags)
 
     @staticmethod
@@ -161,25 +165,17 @@ class ReplayBuffer(Transitions):
 
         Where `continues` is false, the n-step returns of earlier steps stop short of this one.
         """
-        action_frames, reward_flags, depth = (
-            self._new_action_frames,
-            self._new_reward_flags,
-            self.frames.depth,
-        )
-        action_frames[:, 0] = actions
-        action_frames[:, 1 : 1 + depth] = self.frames.current
-        action_frames[:, 1 + depth :] = self.frames.advance(step)
-        reward_flags[:, 0], reward_flags[:, 1] = step.reward, 1.0
-        reward_flags[:, 2] = self._continues if continues is None else self._continues & continues
+        action, now, following, reward, alive, joined = self._columns
+        action[...], now[...] = actions, self.frames.current
+        following[...], reward[...] = self.frames.advance(step), step.reward
+        joined[...] = self._continues if continues is None else self._continues & continues
+        alive.fill(1)
         self._continues.fill(True)
         for row in step.ended:
-            reward_flags[row, 1], self._continues[row] = not step.terminated[row], False
+            alive[row], self._continues[row] = not step.terminated[row], False
 
         index = slice(self.cursor, self.cursor + self.stride)
-        self._action_frames[:, index] = action_frames.reshape(
-            -1, self.stride, action_frames.shape[1]
-        )
-        self._reward_flags[:, index] = reward_flags.reshape(-1, self.stride, 3)
+        self._action_frames[:, index], self._reward_flags[:, index] = self._new_rows
         self.cursor = index.stop % self.capacity
         self.size = max(self.size, index.stop)
         if self.size == self.capacity:  # The oldest step does not continue the newest.

@@ -78,7 +78,10 @@ class FrameRing(Frames):
             numbers = np.where(ended, numbers, following)  # A first frame fills its stack.
         self.current = numbers
         if step.ended:
-            following, finals = following.copy(), self._keep_aside(step.final_observation, step.ended)
+            following, finals = (
+                following.copy(),
+                self._keep_aside(step.final_observation, step.ended),
+            )
             for row, number in zip(step.ended, finals, strict=True):
                 following[row, -1] = number
         return following
