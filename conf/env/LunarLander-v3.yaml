@@ -1,11 +1,11 @@
 # @package _global_
+# Layer norm stays on: without it, Q can run away late in a run, and take a good policy with it.
 steps: 280_000
 gamma: 0.995
 n_step: 10
 epsilon:
   decay_fraction: 0.03
 network:
-  layer_norm: false
   dueling: true
 eval:
   times: 4
