@@ -1,5 +1,6 @@
 """What each part of an update is given: the batch, and the networks."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -28,6 +29,50 @@ class Batch(NamedTuple):
     updates: Any = None  # how many came before this one, as a tensor
     progress: Any = None  # from 0 to 1 over the run, as a tensor
     estimate: Any = None  # for loss terms: nets.online(observation), with gradients
+
+
+# A recurrent network and an ensemble take more than a bare observation. In their batches,
+# `observation` and `next_observation` are one of the following.
+
+
+class WithState(NamedTuple):
+    observation: Any
+    state: Tensor  # [batch, size]: the network's state before it
+
+
+class History(NamedTuple):
+    """Sequences of steps. The network gives an estimate for each step."""
+
+    observation: Any  # [sequences x steps, ...]
+    state: Tensor  # [sequences, steps, size]: the network's state when the step was taken
+    follows: Tensor  # [sequences, steps, 1]: 1 if it came straight after the step before, else 0
+    burn_in: "History | None"  # the steps before these
+
+
+class AfterHistory(NamedTuple):
+    """Observations that each came after some step of a history. One may be its episode's last."""
+
+    observation: Any  # [sequences x length, ...]
+    history: History
+    step: Tensor  # [sequences, length]
+    action: Tensor  # [sequences x length, actions]: that step's, one-hot
+
+
+class ForEachMember(NamedTuple):
+    """An ensemble gives [members x batch] estimates for these."""
+
+    observation: Any
+
+
+WRAPPED = (WithState, History, AfterHistory, ForEachMember)
+
+
+def with_observations(given: Any, change: Callable[[Any], Any]) -> Any:
+    """`given` with `change` applied to each batch of observations in it."""
+    if not isinstance(given, WRAPPED):
+        return change(given)
+    others: Any = [with_observations(x, change) if isinstance(x, WRAPPED) else x for x in given[1:]]
+    return type(given)(change(given.observation), *others)
 
 
 class Nets(NamedTuple):

@@ -34,12 +34,16 @@ class NetworkConfig:
     activation: str = "silu"  # or relu
     layer_norm: bool = True
     dueling: bool = False
-    head: str = "scalar"  # categorical, quantile, implicit, or your own as module:Class
+    head: str = "scalar"  # rescaled, categorical, quantile, implicit, or your own module:Class
     head_kwargs: dict[str, Any] = field(default_factory=dict)
     atoms: int = 51  # categorical head
     value_min: float | None = None  # categorical head; by default the support fits the rewards
     value_max: float | None = None
     quantiles: int = 32  # quantile and implicit heads
+    core: str | None = None  # linear, gru or lstm: a memory, after the first hidden layer
+    core_width: int = 64
+    members: int = 1  # of an ensemble
+    prior_scale: float = 1.0  # of each member's random prior
 
 
 @dataclass
@@ -58,6 +62,15 @@ class ReplayConfig:
     alpha: float = 0.5  # prioritized: how much priorities count
     beta: float = 0.4  # prioritized: the first importance exponent, which rises to 1
     fields: dict[str, Any] = field(default_factory=dict)  # name -> function of a step, to store
+    sequence_length: int = 32  # with a core: a batch is batch_size / sequence_length sequences
+    burn_in: int = 0  # with a core: steps before a sequence that only freshen its state
+    member_share: float = 1.0  # of the steps, that each member of an ensemble learns from
+
+
+@dataclass
+class RolloutConfig:
+    steps: int | None = None  # of each environment. If set, the latest rollout is all the replay.
+    trace_decay: float = 0.65  # the lambda of Q(lambda)
 
 
 @dataclass
@@ -77,7 +90,7 @@ class MunchausenConfig:
 
 @dataclass
 class ExplorationConfig:
-    rule: str = "epsilon_greedy"  # extended, boltzmann, noisy, or your own as module:name
+    rule: str = "epsilon_greedy"  # extended, ladder, boltzmann, noisy, or your module:name
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
@@ -130,12 +143,13 @@ class Config:
     extra_networks: dict[str, Any] = field(default_factory=dict)
     transforms: list[Any] = field(default_factory=list)  # of each batch
     callbacks: list[Any] = field(default_factory=list)
-    read_as: Any = None  # features or image; or by part, as read_as.map=features
+    read_as: Any = None  # features, image or symbols; or by part, as read_as.map=features
     epsilon: Schedule = field(default_factory=lambda: Schedule("glie", decay_fraction=0.1))
     lr: LearningRate = field(default_factory=LearningRate)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     normalize: NormalizeConfig = field(default_factory=NormalizeConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
+    rollout: RolloutConfig = field(default_factory=RolloutConfig)
     target_sync: TargetSyncConfig = field(default_factory=TargetSyncConfig)
     exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
     munchausen: MunchausenConfig = field(default_factory=MunchausenConfig)
@@ -168,6 +182,8 @@ class Config:
     def validate(self) -> None:
         self._validate_ranges()
         self._validate_combinations()
+        self._validate_core_and_members()
+        self._validate_rollout()
 
     def _validate_ranges(self) -> None:
         def value(key: str) -> Any:
@@ -247,6 +263,54 @@ class Config:
             "at gamma=1 rewards do not bound returns: give network.value_min and network.value_max",
         )
 
+    def _validate_core_and_members(self) -> None:
+        network, length = self.network, self.replay.sequence_length
+        require(
+            network.hidden or not (network.core or network.members > 1),
+            "network.core and network.members come after the first layer of network.hidden",
+        )
+        require(
+            network.head != "rescaled" or not self.normalize.rewards,
+            "the rescaled head takes the place of scaling rewards: set normalize.rewards=false",
+        )
+        if network.core is not None:
+            require_choice("network.core", network.core, ("linear", "gru", "lstm"))
+            require(
+                network.members == 1, "an ensemble (network.members) cannot have a network.core"
+            )
+            require(
+                network.core != "linear" or network.core_width % 2 == 0,
+                "the linear core holds pairs of numbers, so network.core_width must be even",
+            )
+            require(
+                self.batch_size % length == 0,
+                f"batch_size counts steps: make it a multiple of replay.sequence_length={length}",
+            )
+        if network.members > 1:
+            require(
+                self.exploration.rule != "noisy",
+                "an ensemble has no noisy layers, as its members explore: change exploration.rule",
+            )
+            require(
+                network.head != "categorical" or not network.prior_scale,
+                "a prior cannot shift the categorical head's atoms: set network.prior_scale=0",
+            )
+
+    def _validate_rollout(self) -> None:
+        if self.rollout.steps is None:
+            return
+        size = self.rollout.steps * self.num_envs
+        for holds, needs in (
+            (self.dataset is None, "environments, and not dataset="),
+            (self.n_step == 1, "n_step=1, as rollout.trace_decay sets the length of its returns"),
+            (self.target_rule == "max", "target_rule=max"),
+            (self.replay.enabled and self.replay.sampler == "uniform", "replay.sampler=uniform"),
+            (self.learning_starts == 0, "learning_starts=0"),
+            (self.network.members == 1, "network.members=1"),
+            (self.steps >= size, f"steps of at least num_envs x rollout.steps = {size}"),
+        ):
+            require(holds, f"learning from rollouts (agent=pqn, rollout.steps) needs {needs}")
+
 
 def full_path(dataset: str) -> str:
     """So that the run can resume from any folder. A Minari id stays as it is."""
@@ -255,7 +319,7 @@ def full_path(dataset: str) -> str:
 
 
 _CHOICES = {
-    "network.head": ("scalar", "categorical", "quantile", "implicit"),
+    "network.head": ("scalar", "rescaled", "categorical", "quantile", "implicit"),
     "replay.sampler": ("uniform", "prioritized"),
     "optimizer.name": ("adam", "adamw", "radam", "rmsprop"),
 }
@@ -267,7 +331,8 @@ _COUNTS = (
     *("steps", "num_envs", "batch_size", "n_step", "network.quantiles", "replay.capacity"),
     *("target_sync.period_updates", "checkpoint_every", "log_every_steps", "threads"),
     *("eval.episodes", "eval.times", "eval.curve_episodes", "eval.num_envs"),
-    "eval.max_episode_steps",
+    *("eval.max_episode_steps", "network.core_width", "network.members"),
+    *("replay.sequence_length", "rollout.steps"),
 )
 _POSITIVE = (
     *(
@@ -277,9 +342,15 @@ _POSITIVE = (
         "optimizer.max_grad_norm",
         "optimizer.lr_factor",
     ),
-    *("munchausen.temperature", "checkpoint_every_seconds"),
+    *("munchausen.temperature", "checkpoint_every_seconds", "replay.member_share"),
 )
-_NOT_NEGATIVE = ("seed", "learning_starts", "cql_weight", "num_workers")
-_FRACTIONS = ("gamma", "eval.epsilon", "replay.alpha", "replay.beta", "munchausen.alpha")
+_NOT_NEGATIVE = (
+    *("seed", "learning_starts", "cql_weight", "num_workers"),
+    *("network.prior_scale", "replay.burn_in"),
+)
+_FRACTIONS = (
+    *("gamma", "eval.epsilon", "replay.alpha", "replay.beta", "munchausen.alpha"),
+    *("replay.member_share", "rollout.trace_decay"),
+)
 
 ConfigStore.instance().store("dqn_schema", Config)

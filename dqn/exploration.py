@@ -21,6 +21,13 @@ def epsilon_greedy(q: np.ndarray, epsilon: np.ndarray, rng: Rng) -> np.ndarray:
     return _choose(q, rng.uniform(q.shape[1]) < epsilon, rng)
 
 
+def epsilon_ladder(
+    q: np.ndarray, epsilon: np.ndarray, rng: Rng, exponent: float = 4.0
+) -> np.ndarray:
+    """Environment i of n explores with epsilon^(1 + exponent i / (n - 1)) (Horgan et al. 2018)."""
+    return epsilon_greedy(q, epsilon ** (1 + np.linspace(0, exponent, q.shape[1])), rng)
+
+
 def greedy(q: np.ndarray, epsilon: np.ndarray, rng: Rng) -> np.ndarray:
     """For noisy layers, where the noise in the weights does the exploring."""
     return _choose(q, np.zeros(q.shape[:2], bool), rng)
@@ -65,6 +72,7 @@ def _choose(q: np.ndarray, explore: np.ndarray, rng: Rng) -> np.ndarray:
 
 RULES: dict[str, Callable[..., object]] = {
     "epsilon_greedy": epsilon_greedy,
+    "ladder": epsilon_ladder,
     "extended": ExtendedEpsilonGreedy,
     "boltzmann": boltzmann,
     "noisy": greedy,

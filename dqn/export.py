@@ -19,7 +19,7 @@ from dqn.common.errors import UserError, require
 from dqn.common.extras import require_extra
 
 if TYPE_CHECKING:
-    from dqn.envs.spaces import Interface, Observations
+    from dqn.envs.spaces import Observations
     from dqn.run.policy import Part, Policy
 
 FORMAT = 1  # of the inputs, outputs and metadata
@@ -66,9 +66,10 @@ def export(
     return errors
 
 
-def input_names(interface: "Interface") -> list[str]:
+def input_names(policy: "Policy") -> list[str]:
+    interface = policy.interface
     leaves = [".".join(map(str, ["observation", *leaf.path])) for leaf in interface.leaves]
-    return leaves + ["mask"] * bool(interface.mask_source)
+    return leaves + ["mask"] * bool(interface.mask_source) + ["state"] * bool(policy.state_size)
 
 
 def _to_onnx(policy: "Policy") -> bytes:
@@ -86,8 +87,8 @@ def _to_onnx(policy: "Policy") -> bytes:
             program: Any = torch.onnx.export(
                 PolicyModule(policy),
                 example,
-                input_names=input_names(policy.interface),
-                output_names=["q_values", "action"],
+                input_names=input_names(policy),
+                output_names=["q_values", "action"] + ["next_state"] * bool(policy.state_size),
                 dynamic_shapes=(tuple({0: batch} for _ in example),),
                 opset_version=OPSET,
                 verbose=False,
@@ -106,13 +107,19 @@ def _relative_error(model: bytes, policy: "Policy") -> float:
     import numpy as np
     import onnxruntime
 
+    from dqn.networks.memory import Memory
+
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     arrays = _examples(policy, 16)
-    expected = policy.q.in_env_units(policy.q.on_host(arrays))[0]
+    memory = Memory(policy.q, 16)
+    observation = arrays
+    if policy.state_size:
+        *observation, memory.state = arrays
+    expected = policy.q.in_env_units(memory.q_values(observation))[0]
     errors = []
     for rows in (1, 16):
-        inputs = zip(input_names(policy.interface), arrays, strict=True)
-        found, _ = session.run(None, {name: array[:rows] for name, array in inputs})
+        inputs = zip(input_names(policy), arrays, strict=True)
+        found, *_ = session.run(None, {name: array[:rows] for name, array in inputs})
         errors.append(np.abs(found - expected[:rows]).max())
     return float(np.max(errors) / (np.abs(expected).max() or 1))
 
@@ -132,6 +139,8 @@ def _examples(policy: "Policy", rows: int) -> "Observations":
             flat[:] = random.normal(mean, np.sqrt(variance), flat.shape)
         else:
             flat[:] = random.uniform(leaf.low or 0, leaf.high or 1, flat.shape).round()
+    if policy.state_size:
+        arrays.append(random.uniform(-1, 1, (rows, policy.state_size)).astype(np.float32))
     return arrays
 
 

@@ -80,6 +80,18 @@ def huber(error: Tensor) -> Tensor:
 LOSSES = {"squared": squared, "huber": huber}
 
 
+def squashed(x: Tensor, eps: float = 1e-3) -> Tensor:
+    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + eps x (Pohlen et al. 2018)."""
+    return x / ((x.abs() + 1).sqrt() + 1) + eps * x
+
+
+def unsquashed(y: Tensor, eps: float = 1e-3) -> Tensor:
+    """The inverse of h, in a form that takes no difference of nearly equal numbers."""
+    slope = 1 + 2 * eps
+    root = 2 * y / (slope + (slope**2 + 4 * eps * y.abs()).sqrt())  # sign(x) (sqrt(|x| + 1) - 1)
+    return root * (root.abs() + 2)
+
+
 def project(values: Tensor, probabilities: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Moves mass at `values` [atoms] to the two nearest of the atoms spread from `low` to `high`.
 

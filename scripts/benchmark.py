@@ -2,6 +2,7 @@
 
 python scripts/benchmark.py cartpole
 python scripts/benchmark.py tiny mid large --rounds 5
+python scripts/benchmark.py bsuite --agents recurrent --experiments memory_len --settings 5
 """
 
 import argparse
@@ -9,9 +10,11 @@ import os
 import platform
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from benchmarks import (
     breadth,
+    bsuite_radar,
     equal_work,
     examples,
     optimum,
@@ -46,14 +49,26 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", choices=[*BESIDE_PEERS, *ALONE], nargs="*", default="cartpole")
+    names = [*BESIDE_PEERS, *ALONE, "bsuite"]
+    parser.add_argument("names", choices=names, nargs="*", default="cartpole")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side, for the medians")
+    suite = parser.add_argument_group("bsuite")
+    suite.add_argument("--agents", nargs="+", default=bsuite_radar.AGENTS)
+    suite.add_argument("--experiments", nargs="+", default=(), help="by default all but mnist")
+    suite.add_argument("--settings", type=int, help="thins each sweep evenly to this many")
+    suite.add_argument("--out", type=Path, default=Path("runs/bsuite"))
     arguments = parser.parse_args()
+    if arguments.settings is not None and arguments.settings < 1:
+        parser.error("--settings must be at least 1")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     for name in [arguments.names] if isinstance(arguments.names, str) else arguments.names:
         if name in BESIDE_PEERS:
             BESIDE_PEERS[name](arguments.rounds)
+        elif name == "bsuite":
+            bsuite_radar.main(
+                arguments.agents, arguments.experiments, arguments.settings, arguments.out
+            )
         else:
             ALONE[name]()

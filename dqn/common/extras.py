@@ -9,12 +9,14 @@ from dqn.common.errors import UserError
 EXTRAS = {
     "atari": ("ale_py", "cv2"),
     "box2d": ("Box2D", "pygame"),
+    "bsuite": ("bsuite",),
     "joblib": ("hydra_plugins.hydra_joblib_launcher",),
     "minari": ("minari", "h5py"),
     "minatar": ("minatar",),
     "minigrid": ("minigrid",),
     "onnx": ("onnxruntime", "onnx", "onnxscript"),
     "optuna": ("optuna",),
+    "popgym": ("popgym",),
     "slurm": ("hydra_plugins.hydra_submitit_launcher",),
     "video": ("av", "pygame"),
 }

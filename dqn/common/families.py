@@ -9,11 +9,21 @@ from pathlib import Path
 def family_of(env_id: str) -> str:
     """The id's namespace, or the suite of an id that has none. Empty for any other."""
     module, _, name = env_id.rpartition(":")
+    if task := bsuite_id(env_id):
+        return "bsuite_deep_sea" if task.startswith("deep_sea") else "bsuite"
+    if name.startswith("popgym-"):
+        return "popgym"
     if namespace := name.rpartition("/")[0]:
         return namespace
     if module == "ale_py" or (not module and _is_atari(name)):
         return "ALE"
     return "MiniGrid" if name.startswith(("MiniGrid-", "BabyAI-")) else ""
+
+
+def bsuite_id(env_id: str) -> str | None:
+    """bsuite's ids are an experiment and a number, as catch/0. bsuite/catch/0 is the same."""
+    found = re.fullmatch(r"(?:bsuite/)?([a-z_]+/\d+)", env_id)
+    return found[1] if found else None
 
 
 def sticky_action_probability(env_id: str) -> float:

@@ -1,4 +1,4 @@
-"""Atari, MinAtar and MiniGrid, which come from optional packages."""
+"""Atari, MinAtar, MiniGrid and POPGym, which come from optional packages."""
 
 import importlib
 from typing import Any
@@ -14,6 +14,7 @@ PROVIDERS = {
     "ALE": ("ale_py", "atari"),
     "MinAtar": ("minatar.gym", "minatar"),
     "MiniGrid": ("minigrid", "minigrid"),
+    "popgym": ("popgym", "popgym"),
 }
 
 

@@ -14,6 +14,8 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from dqn.common import names
 from dqn.common.errors import UserError, did_you_mean, require
 from dqn.common.extras import missing_extra
+from dqn.common.families import bsuite_id
+from dqn.envs import bsuite
 from dqn.envs.config import EnvConfig
 from dqn.envs.games import PROVIDERS, register_games
 
@@ -46,6 +48,8 @@ def _names_a_function(env_id: str) -> bool:
 
 
 def find_spec(env_id: str) -> EnvSpec:
+    if env_id not in gym.registry and (task := bsuite_id(env_id)):
+        return bsuite.spec(task)
     module, _, name = env_id.rpartition(":")
     if module in ("", *(provider for provider, _ in PROVIDERS.values())):
         register_games(env_id)

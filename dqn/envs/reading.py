@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from dqn.common.errors import require, require_choice
-from dqn.envs.spaces import Interface, Leaf, Path, name_of, pick
+from dqn.envs.spaces import CODES, Interface, Leaf, Path, name_of, pick
 
 WAYS = ("features", "image", "nothing")
 EPISODES, STEPS = 16, 4  # of random play
@@ -23,8 +23,13 @@ SIZE_RATIO = 30  # Rows or columns this far apart in size do not share a unit.
 def read_interface(
     env: gym.Env, read_as: Any = None, has_torso: bool = False, has_background: bool = False
 ) -> Interface:
-    """`read_as` is one of WAYS, or a dict of them by part. A torso gets all possible images."""
+    """`read_as` is one of WAYS, a dict of them by part, or symbols.
+
+    A torso gets all possible images.
+    """
     interface = Interface.of(env)
+    if read_as == "symbols":
+        interface, read_as = _with_symbols(env, interface), None
     chosen = _chosen_ways(interface, read_as)
     texts = [path for path in interface.left_out if chosen.get(path) != "nothing"]
     doubtful = (
@@ -70,6 +75,8 @@ def describe(interface: Interface) -> str:
         if leaf.kind == "discrete":
             return f"{int(sum(leaf.high) - sum(leaf.low)) + len(leaf.low):,} one-hot inputs"
         count = int(np.prod(leaf.shape))
+        if leaf.kind == "codes":
+            return f"{count:,} codes, each one-hot"
         return f"{count:,} {'flag' if leaf.kind == 'binary' else 'feature'}" + "s" * (count > 1)
 
     parts = [
@@ -80,6 +87,25 @@ def describe(interface: Interface) -> str:
     return "; ".join(parts) + " (read_as= changes this)" * may_differ
 
 
+def _with_symbols(env: gym.Env, interface: Interface) -> Interface:
+    """Some arrays name things, and measure nothing. Scaling or convolving those blurs them."""
+    seen = _random_play(env, interface)
+
+    def kind(leaf: Leaf) -> str:
+        values = [np.asarray(leaf.pick(observation)) for observation in seen]
+        if leaf.kind == "discrete" or any(x.shape != leaf.shape for x in values):
+            return leaf.kind
+        lit = [x[x != 0].tolist() for x in values]
+        if [1] in lit and all(x in ([], [1]) for x in lit):
+            return "binary"  # one-hot
+        is_small_grid = leaf.kind == "image" and max(_sides(leaf)) < SMALL_SIDE
+        if is_small_grid and leaf.dtype == "uint8" and 1 < np.max(values) < CODES:
+            return "codes"
+        return leaf.kind
+
+    return replace(interface, leaves=[replace(x, kind=kind(x)) for x in interface.leaves])
+
+
 def _key(path: Any) -> str:
     return ".".join(map(str, path))
 
@@ -88,7 +114,7 @@ def _chosen_ways(interface: Interface, read_as: Any) -> dict[Path, str]:
     if read_as is None:
         return {}
     if not isinstance(read_as, dict):
-        require_choice("read_as", str(read_as), WAYS[:2])
+        require_choice("read_as", str(read_as), (*WAYS[:2], "symbols"))
         grids = [x for x in interface.leaves if len(x.shape) > 1 and x.kind != "discrete"]
         require(grids or read_as == "features", "read_as=image, but no part has rows and columns")
         return {tuple(leaf.path): read_as for leaf in grids}

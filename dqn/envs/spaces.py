@@ -14,6 +14,7 @@ from dqn.common.errors import UserError, require
 
 MAX_ACTIONS = 4096
 MAX_ONE_HOT = 1_000_000
+CODES = 12  # values that each entry of a grid of codes may have, as MiniGrid's objects do
 MASK_KEY = "action_mask"
 
 # One array for each leaf, and a last one for the action mask if the environment has masks.
@@ -47,7 +48,7 @@ class Leaf:
     """One array inside an observation."""
 
     path: Sequence[str | int]
-    kind: str  # "vector", "binary", "discrete" or "image"
+    kind: str  # "vector", "binary", "discrete", "codes" or "image"
     shape: tuple[int, ...]
     dtype: str
     # Discrete: each entry's least and greatest value. Image: the declared range of all its pixels,

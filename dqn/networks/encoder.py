@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dqn.envs.spaces import Interface, Leaf, nest, pick
+from dqn.batch import with_observations
+from dqn.envs.spaces import CODES, Interface, Leaf, nest, pick
 from dqn.networks.scaling import CLIP, Background, Standardizer
 from dqn.tensors.operators import autocast_dtype
 
@@ -42,6 +43,13 @@ class Encoder(nn.Module):
             part.adapt(pick(observation, path), self.standardize, weight)  # type: ignore[operator]
 
 
+class WrappedEncoder(Encoder):
+    """Also scales the observations in a `History` and its like."""
+
+    def forward(self, observation: Any) -> Any:
+        return with_observations(observation, super().forward)
+
+
 class Features(nn.Module):
     def __init__(self, leaf: Leaf, standardizer: Standardizer | None) -> None:
         super().__init__()
@@ -63,6 +71,7 @@ class Features(nn.Module):
 
 class OneHot(nn.Module):
     offsets: Tensor
+    as_positions = False  # of the ones, for a `Lookup` layer
 
     def __init__(self, leaf: Leaf, num_seeds: int) -> None:
         super().__init__()
@@ -74,8 +83,27 @@ class OneHot(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         positions = (x.flatten(-self.axes) if self.axes else x[..., None]) + self.offsets
+        if self.as_positions:
+            return positions
         zeros = positions.new_zeros(*positions.shape[:-1], *self.shape, dtype=torch.float32)
         return zeros.scatter_(-1, positions, 1.0)
+
+    def adapt(self, x: Tensor, standardize: bool, weight: float) -> None:
+        pass
+
+
+class Codes(nn.Module):
+    """A flag for each value of each entry. Past the last value, the last flag grows."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        self.axes, self.shape = len(leaf.shape), (CODES * math.prod(leaf.shape),)
+
+    def forward(self, x: Tensor) -> Tensor:
+        code = x.flatten(-self.axes).long()[..., None]
+        flag = code.clamp(max=CODES - 1)
+        zeros = code.new_zeros(*code.shape[:-1], CODES, dtype=torch.float32)
+        return zeros.scatter_(-1, flag, (1 + code - flag).float()).flatten(-2)
 
     def adapt(self, x: Tensor, standardize: bool, weight: float) -> None:
         pass
@@ -131,6 +159,8 @@ class Image(nn.Module):
 def _part(leaf: Leaf, num_seeds: int, standardize: bool, background: bool) -> nn.Module:
     if leaf.kind == "discrete":
         return OneHot(leaf, num_seeds)
+    if leaf.kind == "codes":
+        return Codes(leaf)
     if leaf.kind == "image":
         return Image(leaf, num_seeds, standardize, background)
     standardize = standardize and leaf.kind == "vector"

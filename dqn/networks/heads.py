@@ -47,6 +47,19 @@ class Head(nn.Module):
         return td_error.abs()
 
 
+class Rescaled(Head):
+    """The output is h(Q), so that returns of any size fit with no clipping (Pohlen et al. 2018)."""
+
+    def q_values(self, outputs: Tensor) -> Tensor:
+        return losses.unsquashed(outputs)
+
+    def target(self, next_value: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+        return losses.squashed(torch.addcmul(reward, discount, next_value))
+
+    def priority(self, loss: Tensor, td_error: Tensor) -> Tensor:
+        return loss.sqrt()  # the error in h(Q)
+
+
 class Categorical(Head):
     """C51: the probabilities of evenly spaced returns (Bellemare et al. 2017)."""
 

@@ -1,11 +1,14 @@
 """From raw observations to Q-values: all that acting needs, and all that a policy file holds."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dqn.batch import ForEachMember, WithState
 from dqn.envs.spaces import Interface, Observations, nest
 from dqn.exploration import LOWEST
 from dqn.networks.encoder import Encoder
@@ -33,12 +36,26 @@ class QFunction(nn.Module):
 
     def forward(self, *leaves: Tensor) -> Tensor:
         """[seeds, batch, actions] in the network's units, from one [seeds, batch, ...] a leaf."""
+        return self._estimate(nest(self.encoder.paths, leaves)).q
+
+    def of_each_member(self, *leaves: Tensor) -> Tensor:
+        """An ensemble's, [seeds, members x batch, actions]."""
+        return self._estimate(ForEachMember(nest(self.encoder.paths, leaves))).q
+
+    def step(self, state: Tensor, *leaves: Tensor) -> Tensor:
+        """A recurrent network's, and then its core's new state, in one tensor for one transfer."""
+        estimate = self._estimate(WithState(nest(self.encoder.paths, leaves), state))
+        return torch.cat([estimate.q, estimate.core_state], -1)
+
+    def _estimate(self, observation: Any) -> Any:
         network = self.stand_in[0] if self.stand_in else self.network
         with torch.no_grad():
-            return network(self.encoder(nest(self.encoder.paths, leaves))).q
+            return network(self.encoder(observation))
 
-    def on_host(self, observation: Observations, forward: OnDevice | None = None) -> np.ndarray:
-        """The same from arrays of [seeds x batch, ...], with -inf for the masked actions."""
+    def on_host(
+        self, observation: Observations, forward: Callable[..., Tensor] | None = None
+    ) -> np.ndarray:
+        """The Q-values from arrays of [seeds x batch, ...], with -inf for the masked actions."""
         arrays = [array.reshape(self.num_seeds, -1, *array.shape[1:]) for array in observation]
         q = (forward or OnDevice(self, self.device))(*arrays[: len(self.interface.leaves)])
         # fmax drops NaN: a seed that has diverged must still choose legal actions.

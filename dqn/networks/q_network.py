@@ -30,6 +30,7 @@ class Estimate(NamedTuple):
 
 class QNetwork(nn.Module):
     batch_axis = 1  # after the seeds' axis; 0 in one seed's view
+    state_size = 0  # numbers that it carries from one step to the next
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class QNetwork(nn.Module):
         activation: str = "silu",
         layer_norm: bool = True,
         dueling: bool = False,
-        noisy: bool = False,
+        dense: Callable[[int, int, Rng], nn.Module] = Dense,
     ) -> None:
         """`torso` is made from an input's shape. With None, each image gets one that fits it."""
         super().__init__()
@@ -53,14 +54,15 @@ class QNetwork(nn.Module):
         parts = list(zip(encoder.paths, encoder.parts, strict=True))
         self._images = [path for path, part in parts if isinstance(part, Image)]
         self._vectors = [path for path, part in parts if not isinstance(part, Image)]
-        widths = [self._make_torsos(encoder, torso, rng), *hidden]
+        widths = self._make_trunk(self._make_torsos(encoder, torso, rng), hidden, dense, rng)
         self.num_features = widths[-1]
 
         # IQN's fractions enter before the last hidden layer, but never multiply raw observations.
-        self.fractions_enter = max(len(hidden) - 1, 0 if self.torsos else 1)
+        is_raw = not self.torsos and len(widths) > len(hidden)
+        self.fractions_enter = max(len(widths) - 2, int(is_raw))
         self.head = head(widths[: self.fractions_enter + 1][-1], rng)
         self.implicit = isinstance(self.head, Implicit)
-        dense, rows = NoisyDense if noisy else Dense, actions + dueling
+        rows = actions + dueling
         layers: list[nn.Module] = [dense(*sizes, rng) for sizes in pairwise(widths)]
         per_action = 1 if self.implicit else self.head.width or 1
         output = self._heads_own_layer(rows, rng) or dense(widths[-1], rows * per_action, rng)
@@ -70,17 +72,16 @@ class QNetwork(nn.Module):
 
     def forward(self, observation: Any) -> Estimate:
         """`observation` is scaled, as the encoder gives it."""
-        x = self._through_torsos(observation)
+        return self._estimate(self._through_torsos(observation))
+
+    def _estimate(self, x: Tensor) -> Estimate:
         x = x.to(dtype := autocast_dtype(x))
         *hidden, output = self.layers
         for depth, layer in enumerate(self.layers):
             if self.implicit and depth == self.fractions_enter:
                 x = self.head.condition(x)  # type: ignore[operator]
             if depth < len(hidden):
-                x = layer(x)
-                if self.layer_norm:
-                    x = torch.layer_norm(x, x.shape[-1:])
-                x = self.activation(x)
+                x = self._activated(layer(x))
         features = x.float()
         if dtype != torch.float32:  # Actions differ by too little of their values for bfloat16.
             with torch.autocast(x.device.type, enabled=False):
@@ -111,7 +112,14 @@ class QNetwork(nn.Module):
         """Multiply each seed's Q-values by its `factor`, where the head shows how."""
         if isinstance(self.head, Head) and not isinstance(self.head, Categorical):
             for parameter in self.layers[-1].parameters():
-                parameter.detach().mul_(factor[:, None, None])
+                parameter.detach().mul_(factor.view(-1, *[1] * (parameter.dim() - 1)))
+
+    def _activated(self, x: Tensor) -> Tensor:
+        return self.activation(torch.layer_norm(x, x.shape[-1:]) if self.layer_norm else x)
+
+    def _make_trunk(self, inputs: int, hidden: Sequence[int], dense: Any, rng: Rng) -> list[int]:
+        """What a subclass puts before the layers. Returns their input's width, and their own."""
+        return [inputs, *hidden]
 
     def _through_torsos(self, observation: Any) -> Tensor:
         axis = self.batch_axis + 1

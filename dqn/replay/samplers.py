@@ -25,6 +25,7 @@ class Sampler(Stateful):
     """Every stored step is as likely as any other."""
 
     STATE: tuple[str, ...] = ("rng",)
+    has_priorities = False
 
     def __init__(self, replay: Transitions, seeds: Sequence[int], batch_size: int = 128) -> None:
         self.replay, self.batch_size, self.rng = replay, batch_size, Rng(seeds, "replay")
@@ -37,7 +38,10 @@ class Sampler(Stateful):
         return [self.any_steps(self.batch_size)]
 
     def batch(self, *drawn: Tensor) -> Batch:
-        return self.replay.batch(*drawn)
+        return self.at(*drawn)
+
+    def at(self, index: Tensor) -> Batch:
+        return self.replay.batch(index)
 
     def reprioritize(self, index: Tensor, priority: Tensor) -> None:
         """Called within the update."""
@@ -47,6 +51,29 @@ class Sampler(Stateful):
 
     def any_steps(self, count: int) -> np.ndarray:
         return self.rng.integers(self.replay.size, count)
+
+
+class Widened(Sampler):
+    """Makes several rows of a batch from each step that another sampler draws."""
+
+    STATE = ("sampler",)
+
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler, self.replay, self.rng = sampler, sampler.replay, sampler.rng
+
+    def added(self, index: slice) -> None:
+        self.sampler.added(index)
+
+    def draw(self, progress: float) -> list[np.ndarray]:
+        return self.sampler.draw(progress)
+
+    def after_update(self, metrics: dict[str, Tensor]) -> None:
+        if isinstance(self.sampler, SamplerPerSeed):
+            self.sampler.after_update({"priority": self.priority_of_drawn(metrics["priority"])})
+
+    def priority_of_drawn(self, priority: Tensor) -> Tensor:
+        """From one for each row to one for each step that was drawn."""
+        raise NotImplementedError
 
 
 class Newest(Sampler):
@@ -64,6 +91,7 @@ class Prioritized(Sampler):
     """P(i) ~ priority^alpha, with importance weights to undo the bias (Schaul et al. 2016)."""
 
     STATE = ("rng", "tree", "highest")
+    has_priorities = True
 
     def __init__(
         self,

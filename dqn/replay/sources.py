@@ -99,14 +99,19 @@ class Collector(Source):
         cut_at_exploration: bool = True,
         clip_rewards: bool = False,
         fields: Mapping[str, Callable[[Step], Any]] | None = None,
+        on_lost: Callable[[np.ndarray], None] = lambda rows: None,
     ) -> None:
-        """It fills the replay that `sampler` reads. Each of `fields` gives more to store."""
+        """It fills the replay that `sampler` reads. Each of `fields` gives more to store.
+
+        `on_lost` hears of the environments whose episodes a resume could not bring back.
+        """
         super().__init__(sampler.replay)
         self.envs, self.sampler, self.fields = envs, sampler, fields or {}
         self.cut_at_exploration, self.clip_rewards = cut_at_exploration, clip_rewards
         rows = len(envs.observation[0])
         self._returns, self._lengths = np.zeros(rows), np.zeros(rows, np.int64)
         self.replay.begin(envs.observation, np.arange(rows))
+        self.on_lost = on_lost
         self.lost = 0  # environments that a resume could not restore
 
     def collect(self, act: Callable[[Observations], Choice]) -> Experience:
@@ -138,6 +143,7 @@ class Collector(Source):
         lost = np.flatnonzero(np.logical_not(restored))
         self.replay.begin(self.envs.observation, lost)
         self._returns[lost], self._lengths[lost], self.lost = 0, 0, len(lost)
+        self.on_lost(lost)
 
     def _ended(self, outcome: Outcome) -> list[Episode]:
         returns, lengths, episodes = self._returns, self._lengths, []

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from dqn import optimizers, target_sync
-from dqn.agent import Agent
+from dqn.agent import Agent, BootstrappedAgent, RecurrentAgent
 from dqn.capture import Captured
 from dqn.common import names, parts
 from dqn.common.errors import require
@@ -21,14 +21,21 @@ from dqn.exploration import RULES, Rule, boltzmann
 from dqn.learner import Learner, MakeOptimizer
 from dqn.losses import LOSSES, Conservative, TemporalDifference
 from dqn.networks import heads
-from dqn.networks.encoder import Encoder
+from dqn.networks.cores import CORES
+from dqn.networks.encoder import Encoder, WrappedEncoder
+from dqn.networks.ensemble import Ensemble
+from dqn.networks.layers import Dense, NoisyDense
 from dqn.networks.networks import Networks
 from dqn.networks.q_function import QFunction
 from dqn.networks.q_network import QNetwork
+from dqn.networks.recurrent import RecurrentQNetwork
 from dqn.networks.torsos import TORSOS, fitting_torso
 from dqn.replay import samplers
 from dqn.replay.buffer import ReplayBuffer, Transitions
 from dqn.replay.datasets import read_dataset
+from dqn.replay.members import Members
+from dqn.replay.rollouts import Rollouts
+from dqn.replay.sequences import Sequences
 from dqn.replay.sources import Collector, Source
 from dqn.targets import TARGET_RULES, munchausen_rule
 from dqn.tensors import memory
@@ -52,8 +59,15 @@ def q_function(
     noisy: bool,
     seeds: Sequence[int],
 ) -> QFunction:
-    encoder = Encoder(interface, len(seeds), standardize, network.background == "mean")
-    q_network = QNetwork(
+    make: Callable[..., QNetwork] = partial(QNetwork, dense=NoisyDense if noisy else Dense)
+    if network.core:
+        core = partial(CORES[network.core], width=network.core_width)
+        make = partial(RecurrentQNetwork, core=core, dense=NoisyDense if noisy else Dense)
+    elif network.members > 1:
+        make = partial(Ensemble, members=network.members, prior_scale=network.prior_scale)
+    kind = WrappedEncoder if network.core or network.members > 1 else Encoder
+    encoder = kind(interface, len(seeds), standardize, network.background == "mean")
+    q_network = make(
         *(encoder, interface.actions.count, Rng(seeds, "weights"), network.hidden),
         head=partial(_head, network),
         torso=_torso(network, encoder.has_images),
@@ -61,7 +75,6 @@ def q_function(
         activation=network.activation,
         layer_norm=network.layer_norm,
         dueling=network.dueling,
-        noisy=noisy,
     )
     return QFunction(interface, encoder, q_network, len(seeds))
 
@@ -71,10 +84,11 @@ def agent(config: Config, q: QFunction, replay: Transitions, capture: bool) -> A
     runner: Runner = Captured if capture else OnDevice
     extra, extra_optimizers = _extra_networks(config)
     terms, term_weights = _loss_terms(config)
-    sync = config.target_sync
+    sync, network = config.target_sync, config.network
+    networks = Networks(q, config.seeds, sync.enabled, extra)
     learner = Learner(
-        Networks(q, config.seeds, sync.enabled, extra),
-        _sampler(config, replay, runner),
+        networks,
+        _batches(config, replay, networks, runner),
         terms=terms,
         term_weights=term_weights,
         transforms=[parts.resolve("transforms", entry) for entry in config.transforms],
@@ -87,13 +101,15 @@ def agent(config: Config, q: QFunction, replay: Transitions, capture: bool) -> A
         bfloat16=config.mixed_precision and has_bfloat16(q.device),
         runner=runner,
     )
-    return Agent(
+    kind = RecurrentAgent if network.core else BootstrappedAgent if network.members > 1 else Agent
+    return kind(
         *(learner, config.num_envs, config.steps),
         explore=_exploration_rule(config),
         epsilon=config.epsilon,
         lr=config.lr.resolved(q.encoder.has_images),
         steps_per_update=config.steps_per_update,
         learning_starts=0 if config.dataset else config.learning_starts,
+        rollout_steps=config.rollout.steps or 1,
         runner=runner,
     )
 
@@ -107,7 +123,12 @@ def replay(
         return Transitions.fixed(interface, tables, config.n_step, config.gamma, device)
     # No more than the run can fill, with a row to spare so that the ring does not wrap.
     capacity = min(config.replay.capacity, config.steps + 2 * config.num_envs)
+    if config.rollout.steps:
+        capacity = config.rollout.steps * config.num_envs
     size = ReplayBuffer.bytes_needed(interface, config.num_seeds, capacity)
+    if config.network.core:  # the stored states
+        numbers = config.network.core_width * (1 + (config.network.core == "lstm"))
+        size += 4 * config.num_seeds * capacity * (numbers + interface.actions.count)
     advice = "lower replay.capacity or num_seeds" + ", or use device=cpu" * (device.type == "cuda")
     memory.require_memory("the replay", size, device, advice)
     shape = (config.num_seeds, config.num_envs)
@@ -131,6 +152,7 @@ def source(config: Config, agent: Agent, make: EnvFactory) -> Source:
         cut_at_exploration=config.cut_at_exploration,
         clip_rewards=config.normalize.clip_rewards,
         fields=fields,
+        on_lost=agent.begin_episodes,
     )
 
 
@@ -150,7 +172,7 @@ def _head(config: NetworkConfig, features: int, rng: Rng) -> heads.Head | heads.
         return heads.Quantile(len(rng), config.quantiles)
     if config.head == "implicit":
         return heads.Implicit(config.quantiles, features, rng)
-    return heads.Head()
+    return heads.Rescaled() if config.head == "rescaled" else heads.Head()
 
 
 def _torso(config: NetworkConfig, has_images: bool) -> Callable[[Any], torch.nn.Module] | None:
@@ -212,8 +234,30 @@ def _optimizer(key: str, config: OptimizerConfig) -> MakeOptimizer:
     return optimizer
 
 
-def _sampler(config: Config, replay: Transitions, runner: Runner) -> samplers.Sampler:
-    settings, arguments = config.replay, (replay, config.seeds, config.batch_size)
+def _batches(
+    config: Config, replay: Transitions, networks: Networks, runner: Runner
+) -> samplers.Sampler:
+    """The sampler, with its steps in the form that the network learns from."""
+    network, settings = config.network, config.replay
+    count = config.batch_size // (settings.sequence_length if network.core else 1)
+    sampler = _sampler(config, replay, count, runner)
+    if config.rollout.steps:
+        decay = config.rollout.trace_decay
+        sampler = Rollouts(replay, config.seeds, count, networks, decay, runner)
+    if network.members > 1:
+        rng = Rng(config.seeds, "replay", 1)
+        return Members(sampler, network.members, settings.member_share, rng)
+    if not network.core:
+        return sampler
+    state_size = networks.online.state_size
+    sequences = Sequences(sampler, settings.sequence_length, settings.burn_in, state_size)
+    if isinstance(sampler, Rollouts):
+        sampler.in_order = sequences.whole_replay
+    return sequences
+
+
+def _sampler(config: Config, replay: Transitions, count: int, runner: Runner) -> samplers.Sampler:
+    settings, arguments = config.replay, (replay, config.seeds, count)
     if not settings.enabled:
         since_last_update = max(config.num_envs, round(config.steps_per_update))
         return samplers.Newest(replay, config.seeds, since_last_update)

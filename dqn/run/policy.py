@@ -12,10 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from dqn import storage
+from dqn.batch import WithState
 from dqn.common import names
 from dqn.common.errors import UserError, require
 from dqn.config import NetworkConfig
 from dqn.envs.spaces import MASK_KEY, Interface, Observations, nest
+from dqn.networks.memory import Memory
 from dqn.networks.q_function import QFunction
 from dqn.run import build
 from dqn.tensors.per_seed import view_of
@@ -30,33 +32,66 @@ class Policy:
 
     def __init__(self, q: QFunction) -> None:
         self.q, self.interface = q, q.interface
+        self.state_size = q.network.state_size  # 0 unless it is recurrent
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The greedy action, ready for `env.step`; an array of them for a batch."""
+        require(
+            not self.state_size,
+            "this policy has a memory, which act would lose at each step: "
+            "use action, state = policy.step(obs, state), with state=None at an episode's start",
+        )
+        return self._step(obs, None, mask)[0]
+
+    def step(self, obs: Any, state: Any = None, mask: Any = None) -> tuple[Any, np.ndarray]:
+        """The greedy action, and the state to pass with the next observation.
+
+        None begins an episode, and so does a row of zeros in a batch's state.
+        """
+        return self._step(obs, state, mask)
+
+    def q_values(self, obs: Any, mask: Any = None, state: Any = None) -> np.ndarray:
+        """[actions] or [batch, actions], in the environment's reward units; -inf where masked."""
+        return self._q_values(obs, state, mask)[0]
+
+    def _step(self, obs: Any, state: Any, mask: Any) -> tuple[Any, np.ndarray]:
         if mask is None and self.interface.mask_source in ("info", "method"):
             warnings.warn(
                 "this policy learned with action masks and knows nothing of the masked actions: "
                 "pass mask=",
-                stacklevel=2,
+                stacklevel=3,
             )
-        q = self.q_values(obs, mask)
-        actions = self.interface.actions.to_env(np.atleast_1d(q.argmax(axis=-1)))
+        q, memory = self._q_values(obs, state, mask)
+        memory.advance(numbers := np.atleast_1d(q.argmax(axis=-1)))
+        actions = self.interface.actions.to_env(numbers)
         if q.ndim == 2:
-            return actions
-        return actions.item() if actions.ndim == 1 else actions[0]
+            return actions, memory.state
+        return actions.item() if actions.ndim == 1 else actions[0], memory.state[0]
 
-    def q_values(self, obs: Any, mask: Any = None) -> np.ndarray:
-        """[actions] or [batch, actions], in the environment's reward units; -inf where masked."""
+    def _q_values(self, obs: Any, state: Any, mask: Any) -> tuple[np.ndarray, Memory]:
         arrays, is_batch = self._read(obs)
         rows = len(arrays[0])
         if self.interface.mask_source:
             arrays.append(np.ones((rows, self.interface.actions.count), bool))
-        q = self.q.in_env_units(self.q.on_host(arrays))[0]
+        memory = Memory(self.q, rows)
+        if state is not None:
+            memory.state[:] = self._read_state(state, rows, is_batch)
+        q = self.q.in_env_units(memory.q_values(arrays))[0]
         if mask is None and self.interface.mask_source == "observation":
             mask = [each[MASK_KEY] for each in obs] if isinstance(obs, list) else obs.get(MASK_KEY)
         if mask is not None:
             q = np.where(self._read_mask(mask, rows, is_batch), q, -np.inf)
-        return q if is_batch else q[0]
+        return (q if is_batch else q[0]), memory
+
+    def _read_state(self, state: Any, rows: int, is_batch: bool) -> np.ndarray:
+        state, shape = np.asarray(state), (rows,) * is_batch + (self.state_size,)
+        require(
+            state.shape == shape and state.dtype.kind in "iuf",
+            f"the state must be None or what step last returned, numbers of shape {shape}, "
+            f"and not {state.dtype} of shape {state.shape}",
+        )
+        require(np.isfinite(state).all(), "the state holds a NaN or an infinity")
+        return state
 
     def _read(self, obs: Any) -> tuple[Observations, bool]:
         leaves = self.interface.leaves
@@ -106,14 +141,26 @@ class PolicyModule(nn.Module):
         self.register_buffer("env_actions", torch.tensor(actions.to_env(np.arange(actions.count))))
         self.requires_grad_(False).eval()
 
-    def forward(self, *observation: Tensor) -> tuple[Tensor, Tensor]:
-        """Q-values and greedy actions, from a batch of each leaf and then of the mask, if any."""
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """From a batch of each leaf, then the mask and the state, if there are any.
+
+        Gives the Q-values, the greedy actions and, after a state, the next.
+        """
+        paths = self.encoder.paths
         # The encoder would view flags as bytes, which ONNX cannot express.
-        leaves = [x.byte() if x.dtype == torch.bool else x for x in observation]
-        q = self.network(self.encoder(nest(self.encoder.paths, leaves))).q * self.reward_scale
+        leaves = [x.byte() if x.dtype == torch.bool else x for x in inputs]
+        observation = self.encoder(nest(paths, leaves))
+        if self.network.state_size:
+            observation = WithState(observation, inputs[-1])
+        estimate = self.network(observation)
+        q = estimate.q * self.reward_scale
         if self.has_mask:
-            q = torch.where(observation[-1], q, -torch.inf)
-        return q, self.env_actions[q.argmax(-1)]
+            q = torch.where(inputs[len(paths)], q, -torch.inf)
+        action = q.argmax(-1)
+        if not self.network.state_size:
+            return q, self.env_actions[action]
+        one_hot = (action[:, None] == torch.arange(q.shape[-1])).float()
+        return q, self.env_actions[action], torch.cat([estimate.core_state, one_hot], -1)
 
 
 def save_policy(path: Path, q: QFunction, index: int, description: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from dqn.envs.spaces import Interface
 from dqn.envs.vectorised import LEAST_EPISODES, OneEpisodeEach
 from dqn.envs.workers import start_envs
 from dqn.exploration import epsilon_greedy
+from dqn.networks.memory import Memory
 from dqn.networks.q_function import QFunction
 from dqn.tensors.rng import Rng
 
@@ -73,6 +74,7 @@ class Evaluator:
         info: dict[str, np.ndarray] = {}
         seed_index = np.arange(count) // width
         q.network.set_noise(None)
+        memory = Memory(q, count)
         active = fresh = np.ones(count, bool)
         said_at = time.monotonic()
         with closing(envs):
@@ -84,7 +86,7 @@ class Evaluator:
                         f"evaluating: {np.count_nonzero(totals[1])} of {totals[1].size} episodes "
                         f"done, and one is at step {lengths.max():,.0f}"
                     )
-                values = q.on_host(envs.observation)
+                values = memory.q_values(envs.observation)
                 if fresh.any():
                     predicted[fresh] = q.in_env_units(values.max(axis=-1)).ravel()[fresh]
                 if self.epsilon:
@@ -92,6 +94,7 @@ class Evaluator:
                 else:
                     actions = values.argmax(axis=-1)
                 step = envs.step(actions.ravel(), active)
+                memory.advance(actions, step.ended)
                 reward = step.reward.clip(-1, 1) if self.clip_rewards else step.reward
                 returns += step.reward
                 discounted += self.gamma**lengths * reward

@@ -23,6 +23,7 @@ from dqn.envs.batch import EnvBatch
 from dqn.envs.config import EnvConfig
 from dqn.envs.make import env_factory
 from dqn.envs.spaces import Interface
+from dqn.networks.memory import Memory
 from dqn.run.policy import Policy
 
 TAG = "eval/video"
@@ -74,15 +75,17 @@ def play(env: EnvConfig, policy: Policy, seed: int, steps: int) -> Episode:
     envs = EnvBatch(lambda: _drawing_env(env), policy.interface, [seed], [seed], resumable=False)
     with contextlib.closing(envs):
         made, moments, total, width = envs.envs[0].env, [], 0.0, 0
+        memory = Memory(policy.q, 1)
         for _ in range(steps):
-            q = policy.q.in_env_units(policy.q.on_host(envs.observation))[0, 0]
+            q = policy.q.in_env_units(memory.q_values(envs.observation))[0, 0]
             pixels = b""
             if picture := _picture(made):
                 width = width or _even(
                     min(picture.width * HEIGHT / picture.height, MOST_PICTURE_WIDTH)
                 )
                 pixels = zlib.compress(_fitted(picture, width).tobytes(), 1)
-            step = envs.step(q.argmax(keepdims=True))
+            step = envs.step(action := q.argmax(keepdims=True))
+            memory.advance(action)
             total += step.reward[0]
             moments.append(Moment(pixels, q, total))
             if step.terminated[0] or step.truncated[0]:

@@ -16,7 +16,7 @@ from dqn.networks.q_function import QFunction
 from dqn.run.policy import policy_files
 
 # These change what the same weights compute, though every shape agrees.
-_MEANING = ("activation", "layer_norm", "dueling", "head", "background", "structured")
+_MEANING = ("activation", "layer_norm", "dueling", "head", "background", "structured", "core")
 
 
 def network_of(source: str, network: NetworkConfig, given: Collection[str]) -> NetworkConfig:

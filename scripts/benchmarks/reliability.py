@@ -12,7 +12,8 @@ from dqn.common.cli import CONF
 
 SEEDS = {"CartPole-v1": 100, "Acrobot-v1": 20, "MountainCar-v0": 20, "LunarLander-v3": 20}
 PAPERS_AGENTS = sorted(
-    {path.stem for path in (CONF / "agent").glob("*.yaml")} - {"default", "cql", "nature"}
+    {path.stem for path in (CONF / "agent").glob("*.yaml")}
+    - {"default", "cql", "nature", "recurrent", "r2d2", "bootstrapped", "pqn"}
 )
 
 

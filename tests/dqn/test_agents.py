@@ -13,7 +13,8 @@ from toy_envs import Coin, Masked, Mdp
 from dqn import UserError
 from dqn.networks.heads import Categorical
 
-ONLINE = sorted({path.stem for path in (ROOT / "conf/agent").glob("*.yaml")} - {"cql", "nature"})
+OTHERS = {"cql", "nature", "recurrent", "r2d2", "bootstrapped", "pqn"}  # tested elsewhere
+ONLINE = sorted({path.stem for path in (ROOT / "conf/agent").glob("*.yaml")} - OTHERS)
 
 
 @pytest.mark.parametrize("agent", ONLINE)
