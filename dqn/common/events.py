@@ -67,6 +67,9 @@ class EventLog:
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
         self._summary(Summary(value=points), step)
 
+    def text(self, step: int, tag: str, markdown: str) -> None:
+        self._summary(text_pb(tag, markdown), step)
+
     def video(self, step: int, tag: str, gif: bytes) -> None:
         """TensorBoard has no videos, but its Images tab plays a GIF."""
         image = Summary.Image(encoded_image_string=gif, colorspace=3)

@@ -28,6 +28,11 @@ DASHBOARD = {
         "TD error": ["train/td_error"],
     },
     "Optimisation": {"Loss": ["train/loss"], "Gradient norm": ["train/grad_norm"]},
+    "Diagnostics": {
+        "Flat, still rising, or collapsed?": ["episode/return", "eval/return"],
+        "Is Q far above what follows?": ["eval/predicted_value", "eval/discounted_return"],
+        "Share of dormant units": ["train/dormant_units"],
+    },
     "Schedules and speed": {
         "Epsilon": ["schedule/epsilon"],
         "Learning rate": ["schedule/learning_rate"],

@@ -58,8 +58,8 @@ def run(
 
         new_network = partial(set_up.new_network, config, agent.q)
         training = Training(agent, source, folder=folder, new_network=new_network)
-        monitor, checkpoints, ending = set_up.add_callbacks(
-            config, training, folder, make, cap, task
+        monitor, checkpoints, ending, diagnosis = set_up.add_callbacks(
+            config, training, folder, make, cap, task, threshold
         )
         if pruner:  # A search's callback, which is no setting of the run.
             training.add(pruner)
@@ -90,7 +90,8 @@ def run(
             video.send(monitor.logs[seed - config.seed], agent.steps, config.env, policy, seed)
 
     if finished.scores and not quiet:
-        print(results.describe(finished, threshold, cap, config.steps), flush=True)
+        summary = results.describe(finished, threshold, cap, config.steps)
+        print(summary, *diagnosis.lines(), sep="\n", flush=True)
     if training.diverged and not config.allow_divergence:
         raise results.Diverged("; ".join(training.diverged.values()), finished)
     return finished

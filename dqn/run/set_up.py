@@ -18,6 +18,7 @@ from dqn.envs.vectorised import vector_spec
 from dqn.networks.q_function import QFunction
 from dqn.run import build, hardware, results, warm_start
 from dqn.run.checkpoints import Checkpoints
+from dqn.run.diagnosis import Diagnosis
 from dqn.run.divergence import Divergence
 from dqn.run.evaluations import Evaluations, KeepBest, StopAtReturn
 from dqn.run.monitor import Monitor
@@ -83,7 +84,8 @@ def add_callbacks(
     make: EnvFactory,
     cap: int | None,
     task: dict[str, Any],
-) -> tuple[Monitor, Checkpoints, results.Results]:
+    threshold: float | None,
+) -> tuple[Monitor, Checkpoints, results.Results, Diagnosis]:
     log_period = config.log_every_steps or min(max(config.steps // 100, 1), 10_000)
     monitor = Monitor(config.seeds, log_period, config.log_info, Divergence(config.gamma))
     interface = asdict(training.agent.q.interface)
@@ -117,10 +119,11 @@ def add_callbacks(
     about = {"env": config.env.id, "task": task, "agent": config.agent}
     ending = results.Results(folder, about, policy, monitor, evaluations, best)
     stop = None if config.stop_at_return is None else StopAtReturn(config.stop_at_return)
+    diagnosis = Diagnosis(monitor, evaluations, threshold)
 
     users = [parts.resolve("callbacks", entry) for entry in config.callbacks]
     # At the end they run backwards: the checkpoint, the final score, the files, the users'.
-    for callback in (*users, ending, best, stop, monitor, evaluations, checkpoints):
+    for callback in (*users, ending, best, stop, monitor, diagnosis, evaluations, checkpoints):
         if callback is not None:
             training.add(callback)
-    return monitor, checkpoints, ending
+    return monitor, checkpoints, ending, diagnosis
