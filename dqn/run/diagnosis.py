@@ -25,9 +25,7 @@ class Diagnosis(Stateful):
     STATE = ("training", "curve")
     seed_axis = True
 
-    def __init__(
-        self, monitor: Monitor, evaluations: Evaluations, threshold: float | None
-    ) -> None:
+    def __init__(self, monitor: Monitor, evaluations: Evaluations, threshold: float | None) -> None:
         """A seed that reaches `threshold` has not failed, whatever its curves look like."""
         self.monitor, self.evaluations, self.threshold = monitor, evaluations, threshold
         # A row for each point: the step, and then each seed's values.

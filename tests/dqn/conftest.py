@@ -1,3 +1,5 @@
+import copy
+import functools
 import itertools
 
 import pytest
@@ -6,14 +8,17 @@ from helpers import BRIEF, Crash
 
 import dqn
 from dqn.agent import Agent
+from dqn.common import cli
 
 torch.set_num_threads(1)
+composed = functools.cache(cli.compose)  # Hydra takes as long as a brief run.
 
 
 @pytest.fixture
-def fit(tmp_path, pytestconfig):
+def fit(tmp_path, pytestconfig, monkeypatch):
     """`dqn.fit`, quiet, in a new temporary folder each time."""
     numbers = itertools.count()
+    monkeypatch.setattr(cli, "compose", lambda name, x: copy.deepcopy(composed(name, tuple(x))))
 
     def run(env="CartPole-v1", **settings):
         if device := pytestconfig.getoption("device"):

@@ -49,7 +49,7 @@ def test_tensorboard_gets_the_curves_the_config_and_the_dashboard(main_job):
     charted = {
         tag for part in layout.category for chart in part.chart for tag in chart.multiline.tag
     }
-    assert len(charted) == 13
+    assert len(charted) == 14
     assert all(len(logged[tag.strip("^$")]) > 2 for tag in charted)
     assert b"gamma: 0.99" in values["config"].tensor.string_val[0]
     content = values[metadata.SESSION_START_INFO_TAG].metadata.plugin_data.content

@@ -7,13 +7,12 @@ import subprocess
 import sys
 
 import pytest
+import warm_python
 from helpers import ENVIRON, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages take minutes, have a test of their own, or have no commands.
 ELSEWHERE = {"benchmarks.md", "capture.md", "code-map.md", "from-mc-to-dqn.md", "report.md"}
-# Their many programs need nothing from one another, and share one import of PyTorch.
-IN_ONE_PROCESS = {"callbacks.md", "extending.md"}
 # A block that follows a paragraph of only `name`: is a file, which the reader saves.
 BLOCK = re.compile(r"(?:^`([\w/.]+)`:\n\n)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SLOW = ("scripts/", "tensorboard", "runs/ablation", "tabular.figures")
@@ -24,23 +23,23 @@ PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     "page", [page for page in PAGES if page.name not in ELSEWHERE], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path):
-    commands, programs = [], []
+    commands = []
     for name, language, text in BLOCK.findall(page.read_text()):
         if name:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        elif language == "python" and page.name in IN_ONE_PROCESS:
-            programs.append(f"exec({text!r}, {{'__name__': '__main__'}})")
         elif language == "python":
             commands.append(shlex.join(["python", "-c", text]))
         elif language in ("sh", "bash"):
             commands += [line for line in text.splitlines() if not any(w in line for w in SLOW)]
-    if programs:
-        commands.append(shlex.join(["python", "-c", "\n".join(programs)]))
     assert commands
     for line in commands:
-        options = {"cwd": tmp_path, "env": {**ENVIRON, "PATH": PATH}, "text": True}
-        done = subprocess.run(line, shell=True, capture_output=True, **options)
+        options = {"cwd": tmp_path, "env": {**ENVIRON, "PATH": PATH}}
+        words = shlex.split(line, comments=True)
+        if words[:2] in (["python", "-m"], ["python", "-c"]) and page.name != "README.md":
+            done = warm_python.run(words[1:], **options)
+        else:
+            done = subprocess.run(line, shell=True, capture_output=True, text=True, **options)
         assert done.returncode == 0, (line, done.stderr)
 
 

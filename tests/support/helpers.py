@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
+import warm_python
 from gymnasium import spaces
 from omegaconf import OmegaConf
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -80,7 +81,10 @@ AGENT_CASES = {
 
 
 def command(*arguments, cwd, module="dqn.train", **options):
+    """With `options` for subprocess.run, or a script of a test's own, Python starts afresh."""
     line = [sys.executable, "-m", module, *map(str, arguments)]
+    if module.startswith("dqn.") and not options:
+        return warm_python.run(line[1:], cwd, ENVIRON)
     return subprocess.run(line, cwd=cwd, env=ENVIRON, capture_output=True, text=True, **options)
 
 
