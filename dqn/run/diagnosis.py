@@ -86,7 +86,7 @@ class Diagnosis(Stateful):
 
 @torch.no_grad()
 def dormant_shares(agent: Agent, replay: Transitions) -> np.ndarray:
-    """For each seed, over steps from all through the replay. NaN with no hidden layer to look at."""
+    """For each seed, over steps from all through the replay. NaN if there is no hidden layer."""
     count, q = len(agent.seeds), agent.q
     if not replay.size:
         return np.full(count, np.nan)

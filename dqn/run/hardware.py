@@ -68,6 +68,17 @@ def device_name(device: torch.device) -> str:
 
 
 @contextlib.contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """cuDNN's quickest convolutions add in an order that varies, so no two runs would agree."""
+    before = torch.backends.cudnn.deterministic
+    torch.backends.cudnn.deterministic = before or device.type == "cuda"
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.deterministic = before
+
+
+@contextlib.contextmanager
 def threads(wanted: int | None, work: float) -> Iterator[None]:
     available = torch.get_num_threads()
     torch.set_num_threads(wanted or (available if work >= WORK_FOR_THREADS else 1))

@@ -42,6 +42,7 @@ def agent_on_hardware(
     work = hardware.work(q, config.batch_size)
     device = hardware.choose_device(config.device, work, config.capture)
     stack.enter_context(hardware.threads(config.threads, work))
+    stack.enter_context(hardware.repeatable(device))
     capture, words = config.capture, hardware.device_name(device)
     if capture is None and device.type == "cpu":
         steps = config.steps - (0 if config.dataset else config.learning_starts)

@@ -2,6 +2,7 @@
 
 import compileall
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -85,6 +86,8 @@ def _peer(script: str, job: Mapping[str, Any]) -> Timing:
 @cache
 def _peers_python() -> Path:
     """The peers live apart from our dependencies, but on the same versions of those we share."""
+    if ready := os.environ.get("PEERS_PYTHON"):  # for a machine that can install nothing
+        return Path(ready)
     venv = HERE.parents[1] / ".venv-peers"
     timed(sys.executable, "-m", "venv", venv)
     pins = f"--constraint={HERE.parent / 'pins.txt'}"

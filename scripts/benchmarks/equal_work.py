@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from benchmarks import contenders
@@ -9,7 +10,7 @@ from benchmarks.contenders import Timing
 
 # rejax's steps cost more the larger its replay is, so a small one shows it at its best.
 REPLAY = 5_000
-LEARNING_STARTS, SYNC_UPDATES, RATE, LAST_EPSILON, EXPLORING = 100, 100, 2.5e-4, 0.05, 0.1
+SYNC_UPDATES, RATE, LAST_EPSILON, EXPLORING = 100, 2.5e-4, 0.05, 0.1
 
 
 @dataclass
@@ -22,10 +23,11 @@ class Workload:
     num_seeds: int = 1
     env: str = "CartPole-v1"
     device: str = "cpu"
+    learning_starts: int = 100  # within the fifth of the steps that the steady state leaves out
 
     @property
     def steps(self) -> int:
-        return LEARNING_STARTS + round(self.updates * self.steps_per_update)
+        return self.learning_starts + round(self.updates * self.steps_per_update)
 
     def ours(self, seed: int, **more: Any) -> Timing:
         shared = {
@@ -35,7 +37,7 @@ class Workload:
             **{"agent": "vanilla", "loss": "huber", "seed": seed, "steps": self.steps},
             **{"network.hidden": self.hidden, "network.activation": "relu"},
             **{"network.background": None, "mixed_precision": False, "eval.epsilon": 0},
-            **{"learning_starts": LEARNING_STARTS, "replay.capacity": REPLAY},
+            "replay.capacity": REPLAY,
             **{"lr.schedule": "constant", "lr.start": RATE},
             **{"epsilon.schedule": "linear", "epsilon.end": LAST_EPSILON},
             **{"epsilon.decay_fraction": EXPLORING, "target_sync.period_updates": SYNC_UPDATES},
@@ -55,7 +57,7 @@ class Workload:
                 "train_freq": max(1, round(1 / updates_a_step)),
                 "gradient_steps": max(1, round(updates_a_step)),
                 **{
-                    "learning_starts": LEARNING_STARTS,
+                    "learning_starts": self.learning_starts,
                     "buffer_size": REPLAY,
                     "learning_rate": RATE,
                 },
@@ -71,7 +73,11 @@ class Workload:
             {
                 **{"hidden": self.hidden, "batch_size": self.batch_size, "seed": seed},
                 **{"num_envs": self.num_envs, "num_seeds": self.num_seeds, "steps": self.steps},
-                **{"fill_buffer": LEARNING_STARTS, "buffer_size": REPLAY, "learning_rate": RATE},
+                **{
+                    "fill_buffer": self.learning_starts,
+                    "buffer_size": REPLAY,
+                    "learning_rate": RATE,
+                },
                 **{"exploration_fraction": EXPLORING, "eps_end": LAST_EPSILON, "max_grad_norm": 10},
                 "target_update_freq": round(SYNC_UPDATES * self.steps_per_update),
             }
@@ -105,19 +111,21 @@ def compare(name: str, rounds: int) -> None:
 
 
 def compare_on_cuda(rounds: int) -> None:
-    """With 50 updates for each step, so that the time is the update's."""
-    nature = replace(WORKLOADS["pong"], device="cuda", steps_per_update=0.02, updates=30_000)
-    runs: dict[str, Any] = {
-        "ours": lambda seed: nature.ours(seed, capture=True),
-        "ours, eager": nature.ours,
-        "ours, bfloat16": lambda seed: nature.ours(seed, capture=True, mixed_precision=True),
-        "Stable-Baselines3": nature.stable_baselines3,
-    }
-    _show("the Nature CNN's update", nature, contenders.in_turn(runs, rounds))
-    mlp = replace(WORKLOADS["tiny"], device="cuda", steps_per_update=0.02, updates=50_000)
+    """With many updates for each step, the time is the update's and not the environment's."""
+    pong = replace(WORKLOADS["pong"], device="cuda", updates=1_000)
+    nature = replace(pong, steps_per_update=0.1, updates=2_500, learning_starts=40)
+    for title, work in (("Pong", pong), ("the Nature CNN's update", nature)):
+        runs: dict[str, Any] = {
+            "ours": partial(work.ours, capture=True),
+            "ours, capture=false": partial(work.ours, capture=False),
+            "Stable-Baselines3": work.stable_baselines3,
+        }
+        _show(title, work, contenders.in_turn(runs, rounds))
+    mlp = replace(WORKLOADS["tiny"], device="cuda", steps_per_update=0.02, updates=30_000)
+    few = {"capture": True, "log_every_steps": 20}  # so that the time is not logging's
     runs = {
-        "ours": lambda seed: mlp.ours(seed, capture=True),
-        "ours, 64 seeds": lambda seed: mlp.ours(seed, capture=True, num_seeds=64),
+        "ours": partial(mlp.ours, **few),
+        "ours, 64 seeds": partial(mlp.ours, num_seeds=64, **few),
     }
     _show("the tiny MLP's update", mlp, contenders.in_turn(runs, rounds))
 
@@ -127,7 +135,7 @@ def _show(title: str, work: Workload, timings: dict[str, Timing]) -> None:
     ours = timings["ours"]
     for who, timing in timings.items():
         print(
-            f"  {who:<18} whole process {timing.seconds:7.2f} s "
+            f"  {who:<19} whole process {timing.seconds:7.2f} s "
             f"{timing.seconds / ours.seconds:6.2f}    steady state "
             f"{1e6 * timing.seconds_a_step * work.steps_per_update:8.0f} us an update "
             f"{timing.seconds_a_step / ours.seconds_a_step:6.2f}",

@@ -46,6 +46,26 @@ def test_a_resumed_run_ends_with_the_same_weights(brief, crashed, case, capture)
     assert torch.equal(weights(resumed.folder, 1), weights(whole.folder, 1))
 
 
+WITH_STATE = {
+    "recurrent": {"replay.sequence_length": 8},
+    "r2d2": {"replay.sequence_length": 8, "replay.burn_in": 4},
+    "bootstrapped": {},
+    "pqn": {"rollout.steps": 10},
+}
+
+
+@pytest.mark.parametrize("agent", WITH_STATE)
+def test_agents_with_state_are_captured_and_resume(brief, crashed, agent):
+    settings = {"agent": agent, "device": "cuda", "num_seeds": 2, **WITH_STATE[agent]}
+    # Random play, and no dividing by tiny gradients, so that rounding errors stay small.
+    settings |= {"epsilon": {"schedule": "constant", "start": 1}, "optimizer.eps": 1e-3}
+    settings |= {"lr.start": 1e-3, "capture": True}
+    whole, plain = brief(**settings), brief(**{**settings, "capture": False})
+    torch.testing.assert_close(weights(whole.folder), weights(plain.folder), rtol=1e-2, atol=1e-3)
+    resumed = dqn.fit(resume=crashed(**settings), quiet=True)
+    assert torch.equal(weights(resumed.folder, 1), weights(whole.folder, 1))
+
+
 def test_cartpole_is_solved_and_resumes_on_the_cpu(fit):
     run = fit(device="cuda", num_seeds=4)
     assert run.results[0]["device"].startswith("cuda:0 (")
