@@ -50,7 +50,7 @@ WITH_STATE = {
     "recurrent": {"replay.sequence_length": 8},
     "r2d2": {"replay.sequence_length": 8, "replay.burn_in": 4},
     "bootstrapped": {},
-    "pqn": {"rollout.steps": 10},
+    "pqn": {"rollout.steps": 10, "learning_starts": 0},
 }
 
 
