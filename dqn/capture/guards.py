@@ -178,8 +178,10 @@ class Watch:
             return
         static = inspect.getattr_static(owner, name, self)
         is_plain = static is found or isinstance(static, _PLAIN_DESCRIPTORS)
+        is_slot = isinstance(static, types.MemberDescriptorType) and not isinstance(owner, type)
+        is_plain = is_plain or (is_slot and self._snapshot.add_reference(owner, found))
         if not is_plain or inspect.isfunction(type(owner).__getattribute__):
-            self._compare(owner, name, found)  # a slot, a cell, a property, or from __getattr__
+            self._compare(owner, name, found)  # a cell, a property, or from __getattr__
             return
         for kind in chain(type(owner).__mro__, owner.__mro__ if isinstance(owner, type) else ()):
             if not kind.__flags__ & _IS_IMMUTABLE_TYPE:

@@ -1,6 +1,7 @@
 """From NumPy arrays to tensors on any device, without waiting for it."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,15 @@ type Runner = type[OnDevice]  # itself, or `dqn.capture.Captured`
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """CUDA has read the array by the time this returns, so it may be reused."""
     return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+def to_host(tensor: Tensor) -> np.ndarray:
+    return _same_memory(tensor) if tensor.is_cpu else tensor.cpu().numpy()
+
+
+@lru_cache(maxsize=1)  # A captured function gives the same tensor each time.
+def _same_memory(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy()
 
 
 def writable(tensor: Tensor) -> Any:
