@@ -84,9 +84,12 @@ class Monitor(Stateful):
         self.seconds = time.monotonic() - self._started
         return self.seconds
 
-    def check_divergence(self, run: Training) -> None:
-        for line in self.divergence.check(run):
+    def check_divergence(self, run: Training) -> dict[str, list[float]]:
+        """Returns the means of the latest update's metrics, by which it has judged."""
+        means = mean_metrics(run.agent.metrics)
+        for line in self.divergence.check(run, means):
             self.progress.say(line)
+        return means
 
     def on_episode(self, run: Training, episode: Episode) -> None:
         index = episode.seed_index
@@ -119,7 +122,7 @@ class Monitor(Stateful):
                 log.scalars(run.agent.steps, points)
 
     def _log_point(self, run: Training) -> None:
-        self.check_divergence(run)
+        metrics = self.check_divergence(run)
         agent, (since_steps, since_seconds) = run.agent, self._rate_since
         self.logged_at, self._rate_since = agent.steps, (agent.steps, self.elapsed())
         seconds = max(self.seconds - since_seconds, 1e-9)  # Windows's clock is coarse.
@@ -127,7 +130,7 @@ class Monitor(Stateful):
             "schedule/learning_rate": agent.lr(),
             "time/steps_per_second": (agent.steps - since_steps) / seconds,
             "time/seconds": self.seconds,
-            **{f"train/{name}": means for name, means in mean_metrics(agent.metrics).items()},
+            **{f"train/{name}": means for name, means in metrics.items()},
         }
         if isinstance(run.source, Collector):
             values |= {**self._take_episode_means(), "episode/count": agent.episodes}
