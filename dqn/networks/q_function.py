@@ -13,7 +13,7 @@ from dqn.envs.spaces import Interface, Observations, nest
 from dqn.exploration import LOWEST
 from dqn.networks.encoder import Encoder
 from dqn.networks.q_network import QNetwork
-from dqn.tensors.transfer import OnDevice
+from dqn.tensors.transfer import OnDevice, to_host
 
 _COPY = re.compile(r"(.+?\.copies)\.(\d+)\.(.+)")  # a tensor of one seed's own module
 
@@ -59,7 +59,7 @@ class QFunction(nn.Module):
         arrays = [array.reshape(self.num_seeds, -1, *array.shape[1:]) for array in observation]
         q = (forward or OnDevice(self, self.device))(*arrays[: len(self.interface.leaves)])
         # fmax drops NaN: a seed that has diverged must still choose legal actions.
-        q = np.fmax(q.cpu().numpy(), LOWEST)
+        q = np.fmax(to_host(q), LOWEST)
         return np.where(arrays[-1], q, -np.inf) if self.interface.mask_source else q
 
     def in_env_units(self, q: np.ndarray) -> np.ndarray:
