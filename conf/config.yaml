@@ -7,6 +7,7 @@ defaults:
   - optional family: ${env_family:${env}}
   - optional env: CartPole-v1
   - optional budget: null
+  - preset: "true"
   - agent: default
   - experiment: null
   - without: null
@@ -21,6 +22,7 @@ hydra:
         python -m dqn.train env=CartPole-v1                    one seed, in seconds
         python -m dqn.train env=CartPole-v1 num_seeds=8        eight seeds in one process
         python -m dqn.train env=Acrobot-v1 agent=vanilla       plain DQN
+        python -m dqn.train env=Acrobot-v1 preset=false        without its tuned settings
         python -m dqn.train env=my_pkg:MyEnv-v0 steps=200000   your own environment
         python -m dqn.train env=FrozenLake-v1 env.kwargs.is_slippery=false
         python -m dqn.train lr.start=1e-3 'network.hidden=[128,128]'

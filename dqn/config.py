@@ -1,12 +1,12 @@
 """Every setting of `python -m dqn.train`, with its default. The defaults are the default agent."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-from dqn.common import names
+from dqn.common import names, presets
 from dqn.common.errors import require, require_choice, require_range
 from dqn.envs.config import EnvConfig
 from dqn.schedules import Schedule
@@ -354,3 +354,4 @@ _FRACTIONS = (
 )
 
 ConfigStore.instance().store("dqn_schema", Config)
+presets.register(asdict(Config()))

@@ -21,7 +21,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from dqn.common import families, paths, sweeps
+from dqn.common import families, paths, presets, sweeps
 from dqn.common.errors import UserError, did_you_mean
 from dqn.common.extras import missing_extra
 from dqn.common.runs import OPEN_ENDED, flatten, folder_name
@@ -88,6 +88,8 @@ def run_command(config_name: str, job: Callable[[DictConfig], Any]) -> None:
 
 def _for_hydra(word: str) -> str:
     key, _, value = word.partition("=")
+    if key == "preset":
+        return presets.as_choice(word)
     if OPEN_ENDED.fullmatch(key):
         return f"++{word}"  # These keys are open-ended, so Hydra's + would only be a trap.
     if re.fullmatch(r"[1-9](\.\d+)?e\d", value) and float(value) % 1 == 0:
@@ -104,7 +106,7 @@ def compose(config_name: str, overrides: Sequence[str]) -> DictConfig:
     global_hydra.clear()
     try:
         with config_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose(config_name, list(overrides), return_hydra_config=True)
+            return hydra.compose(config_name, list(map(presets.as_choice, overrides)), return_hydra_config=True)
     finally:
         GlobalHydra.instance().hydra = callers_own
 
@@ -130,6 +132,8 @@ def has_preset(group: str, name: str, hydra_config: Any) -> bool:
 def preset_of(hydra_config: Any) -> str:
     """Words for the presets that apply to the chosen environment."""
     choices = hydra_config.runtime.choices
+    if choices.get("preset") == "false":
+        return "off, so the defaults apply"
     found = [
         f"{group}/{choices[group]}.yaml"
         for group in ("family", "env", "budget")

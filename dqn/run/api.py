@@ -45,7 +45,7 @@ def fit(
     choices = {key: given.pop(key) for key in list(given) if key in ("agent", *GROUPS)}
     if env is not None:
         choices["env"] = env if isinstance(env, str) else "none"
-    composed = cli.compose("config", [override(*choice) for choice in choices.items()])
+    composed = cli.compose("config", [override(key, str(x)) for key, x in choices.items()])
     require(not composed.hydra.sweeper.params, "that experiment is a sweep: use the command")
     chosen = composed.hydra.runtime.choices
     with cli.config_errors():  # `typed` refuses the unknown keys
