@@ -17,7 +17,7 @@ RANDOM_PLAY = {"epsilon.schedule": "constant", "eval.times": 1, "eval.episodes":
 )
 def test_the_network_comes_within_2_percent_of_q_star(fit, settings):
     sizes = {"steps": 200_000, "num_envs": 100, "steps_per_update": 100, "batch_size": 512}
-    sizes["replay.capacity"] = 200_000
+    sizes |= {"replay.capacity": 200_000, "capture": True}
     run = fit(Mdp, gamma=0.8, **RANDOM_PLAY, **sizes, **settings)
     np.testing.assert_allclose(run.policy().q_values(np.arange(3)), Mdp.q_star(0.8), rtol=0.02)
 

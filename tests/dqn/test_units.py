@@ -19,6 +19,7 @@ from dqn.envs.reading import describe, read_interface
 from dqn.networks.scaling import Standardizer
 
 SCORED = {"eval.times": 1}
+QUICK = {**SCORED, "eval.episodes": 20, "capture": True}  # The tests share capture's start-up.
 lake = partial(gym.make, "FrozenLake-v1", is_slippery=False)
 TASKS = {"vector": cartpole, "image": Catch, "table": Ledger, "sparse": lake}
 AGENTS = [{}, {"agent": "rainbow"}, {"agent": "munchausen"}, {"agent": "iqn"}]
@@ -42,7 +43,8 @@ def test_powers_of_two_change_no_bit(brief, task, agent, powers, reward_power, b
     def other():
         return rescaled(TASKS[task](), factor, reward_factor, bound)
 
-    options = {**agent, "steps": 1200, "network.quantiles": 4, "eval.max_episode_steps": 20}
+    options = {**agent, "steps": 1200, "steps_per_update": 20}  # The scales adapt at update 50.
+    options |= {"network.quantiles": 4, "eval.max_episode_steps": 20}
     plain, scaled = brief(TASKS[task], **options).policy(), brief(other, **options).policy()
     q = plain.q_values(TASKS[task]().reset(seed=1)[0])
     found = scaled.q_values(other().reset(seed=1)[0])
@@ -52,7 +54,7 @@ def test_powers_of_two_change_no_bit(brief, task, agent, powers, reward_power, b
 
 def test_a_sparse_task_is_the_same_run_at_every_scale(fit):
     def weights(factor):
-        run = fit(lambda: rescaled(lake(), reward_factor=factor), steps=24_000, **SCORED)
+        run = fit(lambda: rescaled(lake(), reward_factor=factor), steps=12_000, **SCORED)
         assert run.scores[0] == pytest.approx(factor)
         return run.policy().q.network.state_dict()
 
@@ -62,7 +64,7 @@ def test_a_sparse_task_is_the_same_run_at_every_scale(fit):
 
 
 def test_an_image_is_scaled_by_its_pixels_and_not_by_its_bounds(fit):
-    run = fit(partial(Catch, bright=1, high=255), steps=40_000, **SCORED)
+    run = fit(partial(Catch, bright=1, high=255), steps=24_000, capture=True, **SCORED)
     assert run.policy().interface.leaves[0].kind == "image"
     assert run.scores[0] == 1
 
@@ -70,16 +72,14 @@ def test_an_image_is_scaled_by_its_pixels_and_not_by_its_bounds(fit):
 @pytest.mark.parametrize("bound", [np.inf, 100])
 def test_a_table_learns_as_it_does_flattened(fit, bound):
     make = partial(Ledger, bound=bound)
-    table = fit(make, steps=16_000, **SCORED)
-    flat = fit(make, steps=16_000, **SCORED, **{"env.wrappers": ["FlattenObservation"]})
+    table = fit(make, steps=8_000, **SCORED)
+    flat = fit(make, steps=8_000, **SCORED, **{"env.wrappers": ["FlattenObservation"]})
     assert table.scores == flat.scores and table.scores[0] >= 0.9
 
 
 def test_minigrid_learns_as_shipped_and_says_that_its_text_is_left_out(tmp_path, capsys):
     pytest.importorskip("minigrid")
-    run = dqn.fit(
-        "MiniGrid-DoorKey-5x5-v0", folder=tmp_path, steps=60_000, eval={"times": 1, "episodes": 20}
-    )
+    run = dqn.fit("MiniGrid-DoorKey-5x5-v0", folder=tmp_path, steps=60_000, **QUICK)
     assert (
         "image as an image of 7 x 7 with 3 channels; mission is left out" in capsys.readouterr().out
     )
@@ -148,21 +148,18 @@ def test_a_glitch_leaves_the_scale_alone_and_a_sparse_feature_keeps_its_values()
 
 
 def test_cartpole_is_solved_despite_a_rare_glitch(fit):
-    run = fit(num_seeds=3, **SCORED, **{"env.wrappers": [Glitching]})
+    run = fit(num_seeds=3, **QUICK, **{"env.wrappers": [Glitching]})
     assert np.median(list(run.scores.values())) >= 475
 
 
 def test_a_rare_large_reward_is_learned_in_full(fit):
-    q = fit(Jackpot, **SCORED).policy().q_values([[1, 0.5], [0, 0.5]])
+    q = fit(Jackpot, **QUICK).policy().q_values([[1, 0.5], [0, 0.5]])
     assert q[0] == pytest.approx(1000, rel=0.1) and q[1] == pytest.approx(1, rel=0.25)
 
 
 def test_q_is_the_mean_of_a_reward_that_is_rarely_large(fit):
-    q = (
-        fit(partial(Jackpot, is_shown=False), **SCORED)
-        .policy()
-        .q_values([[0, x / 9] for x in range(10)])
-    )
+    policy = fit(partial(Jackpot, is_shown=False), steps=40_000, **QUICK).policy()
+    q = policy.q_values([[0, x / 9] for x in range(10)])
     assert q.mean() == pytest.approx(0.999 + 1, rel=0.15)
 
 
