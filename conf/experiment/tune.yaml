@@ -8,7 +8,7 @@ num_seeds: 4
 eval:
   episodes: 20
   times: 1
-  curve_episodes: 4  # for each check on whether to prune
+  curve_episodes: 4  # for a pruned trial's score
 hydra:
   mode: MULTIRUN
   sweeper:

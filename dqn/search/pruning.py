@@ -14,8 +14,9 @@ from dqn.common import runs
 from dqn.common.files import read_text
 
 PRUNING_FILE, PRUNING_FORMAT = "pruning.json", 1
-CHECKS = (1 / 9, 1 / 3)  # shares of a run's steps
-KEPT = 1 / 3  # of the trials that reach a check
+CHECKS = (1 / 8, 1 / 4, 1 / 2)  # shares of a run's steps
+KEPT = 0.4  # of the trials that reach a check
+LATEST_EPISODES = 16  # of each seed, or one for each environment if that is more
 
 
 def iqm(scores: Iterable[float]) -> float:
@@ -36,7 +37,11 @@ def read_checks(run: Path) -> tuple[list[float], bool]:
 
 
 class Pruner:
-    """A callback. `bars` holds the return to reach at each check, or None to let every run pass."""
+    """A callback. `bars` holds the return to reach at each check, or None to let every run pass.
+
+    The returns are those of training. They cost nothing, and they rise while a greedy policy is
+    still stuck in a loop. A run on a dataset has none, so each check scores its policy.
+    """
 
     seed_axis = True
 
@@ -44,44 +49,62 @@ class Pruner:
         self.bars = list(bars)
         self.returns: list[float] = []
         self.pruned = False
+        self.latest: list[list[float]] = []  # each seed's training returns
 
     def on_start(self, run: Any) -> None:
+        from dqn.replay.sources import Collector  # Only now, as --help loads this file.
+
+        self.plays = isinstance(run.source, Collector)
+        self.latest = self.latest or [[] for _ in run.agent.seeds]
         if self.pruned:  # It was killed between its last checkpoint and its results.
-            self._prune(run, self._scores(run))
+            self._prune(run)
         self.after_updates(run)  # A signal may have cut a check short.
 
+    def on_episode(self, run: Any, episode: Any) -> None:
+        own = self.latest[episode.seed_index]
+        own.append(float(episode.total_reward))
+        del own[: -max(LATEST_EPISODES, run.agent.num_envs)]
+
     def after_updates(self, run: Any) -> None:
-        check, agent = len(self.returns), run.agent
-        is_due = check < len(CHECKS) and agent.steps >= CHECKS[check] * agent.total_steps
-        if not (is_due or run.diverged) or run.stopped or agent.steps >= agent.total_steps:
+        if run.stopped or run.agent.steps >= run.agent.total_steps:
             return
-        scores = self._scores(run)
         if run.diverged:  # The trial has lost, whatever its other seeds do.
             self.pruned = True
-        else:
-            self.returns.append(iqm(scores.returns.mean(axis=1).tolist()))
-            bar = self.bars[check]
+        elif self._is_due(run):
+            bar = self.bars[len(self.returns)]
+            returns = self.latest if self.plays else self._scores(run).returns.tolist()
+            self.returns.append(iqm(map(statistics.fmean, returns)))
             self.pruned = bar is not None and self.returns[-1] < bar
-        content = {"format": PRUNING_FORMAT, "bars": self.bars, **self.state_dict()}
+        else:
+            return
+        content = {"format": PRUNING_FORMAT, "bars": self.bars}
+        content |= {"returns": self.returns, "pruned": self.pruned}
         with runs.atomic_write(run.folder / PRUNING_FILE) as file:
             file.write(json.dumps(content).encode() + b"\n")
         if self.pruned:
-            self._prune(run, scores)
+            self._prune(run)
+
+    def _is_due(self, run: Any) -> bool:
+        check, agent = len(self.returns), run.agent
+        if check == len(CHECKS) or agent.steps < CHECKS[check] * agent.total_steps:
+            return False
+        # The first episodes to end are the short ones, so it waits for one from each environment.
+        return not self.plays or min(map(len, self.latest)) >= agent.num_envs
 
     def _scores(self, run: Any) -> Any:
-        """Its own, since nine points on the curve, for the sake of two, would slow each trial."""
         evaluations, agent = run.callbacks["Evaluations"], run.agent
         return evaluations.score(
             run, agent.q, evaluations.curve_episodes, "evaluation", agent.steps
         )
 
-    def _prune(self, run: Any, scores: Any) -> None:
-        run.callbacks["Evaluations"].final = scores
+    def _prune(self, run: Any) -> None:
+        run.callbacks["Evaluations"].final = self._scores(run)
         run.callbacks["Results"].status = "pruned"
         run.stopped = True  # Unlike `stop()`, this is not saved, so resume= can finish the run.
 
     def state_dict(self) -> dict[str, Any]:
-        return {"returns": self.returns, "pruned": self.pruned}
+        return {"returns": self.returns, "pruned": self.pruned, "latest": self.latest}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.returns, self.pruned = list(state["returns"]), state["pruned"]
+        self.latest = [list(own) for own in state.get("latest", ())]

@@ -16,8 +16,6 @@ from scipy.stats import rankdata
 from dqn.common.errors import UserError
 from dqn.search.pruning import CHECKS, KEPT
 
-FEWEST_TO_PRUNE_BY = 2  # earlier trials at a check
-
 
 @dataclass
 class Outcome:
@@ -119,7 +117,7 @@ def _holds(drawn: BaseDistribution, value: Any) -> bool:
 
 
 def _bar(returns: list[float], kept: float) -> float | None:
-    if len(returns) < FEWEST_TO_PRUNE_BY:
+    if not returns:
         return None
     bar = np.quantile(returns, 1 - kept)
     # Where a return has a floor, most trials tie on it. They pass only if none has done better.

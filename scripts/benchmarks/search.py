@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 from scipy.stats import trim_mean
 
-# Far smaller than the default search, so that all four take ten minutes.
-ENVS, STEPS, TRIALS = ("Acrobot-v1", "LunarLander-v3"), 54_000, 12
+# Far smaller than the default search, so that all four take a quarter of an hour.
+ENVS, STEPS, TRIALS = ("Acrobot-v1", "LunarLander-v3"), 54_000, 24
 SEARCH = (
     *(sys.executable, "-m", "dqn.train", "experiment=tune", f"steps={STEPS}", "num_seeds=2"),
     *("capture=true", f"hydra.sweeper.n_trials={TRIALS}"),

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import gymnasium as gym
 import pytest
 import torch
 import yaml
@@ -17,10 +18,11 @@ from optuna.trial import TrialState
 import dqn
 from dqn import report
 from dqn.common.errors import UserError
+from dqn.search.pruning import Pruner
 from dqn.search.space import read_space
 from dqn.search.trials import Outcome, Trials, open_storage
 
-SEARCH = ["experiment=tune", *BRIEF_ARGS, "hydra.sweeper.n_trials=6", "hydra.sweeper.rerun_seeds=3"]
+SEARCH = ["experiment=tune", *BRIEF_ARGS, "hydra.sweeper.n_trials=4", "hydra.sweeper.rerun_seeds=3"]
 SEARCH += ["agent=double", "network.hidden=[8]", "eval.episodes=5", "eval.curve_episodes=2"]
 
 
@@ -45,23 +47,58 @@ def whole(tmp_path_factory):
     return folder, done.stdout
 
 
-def test_a_trial_below_the_top_third_stops_at_its_check_and_is_not_scored_again(whole):
+def test_a_trial_below_the_bar_stops_at_its_check_and_gets_no_final_evaluation(whole):
     folder, _ = whole
-    checks = [read(folder / f"trial-{number}/pruning.json")["returns"] for number in range(6)]
-    low, high = sorted(own[0] for own in checks[:2])
-    bar = read(folder / "trial-2/pruning.json")["bars"][0]
-    assert bar == pytest.approx(low + (high - low) * 2 / 3)
+    checks = [read(folder / f"trial-{number}/pruning.json") for number in range(4)]
+    low, high = sorted(own["returns"][0] for own in checks[:2])
+    assert checks[2]["bars"][0] == pytest.approx(low + (high - low) * 0.6)
 
     pruned = [n for n, trial in enumerate(stored_trials(folder)) if trial[0] is TrialState.PRUNED]
     assert pruned and min(pruned) >= 2
-    for number in range(6):
-        ends = {
+    for number, own in enumerate(checks):
+        pairs = zip(own["returns"], own["bars"], strict=False)
+        *earlier, last = [bar is not None and found < bar for found, bar in pairs]
+        assert not any(earlier) and last == (number in pruned)
+        ((status, steps, episodes),) = {
             (x["status"], x["steps"], x["eval_episodes"])
             for x in results(folder / f"trial-{number}")
         }
-        stop = {1: 92, 2: 268}[len(checks[number])]  # 800 / 9 and 800 / 3, in steps of 4 envs
-        assert ends == {("pruned", stop, 2) if number in pruned else ("finished", 800, 5)}
+        assert (status, episodes) == (("pruned", 2) if last else ("finished", 5))
+        assert 100 * 2 ** len(earlier) <= steps <= 400 if last else steps == 800
         assert read(folder / f"trial-{number}/config.yaml")["callbacks"] == []
+
+
+class Counting(gym.Env):
+    """The first episode pays 1 in all, the next 2, and so on. Each takes 40 steps."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
+    episode = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episode, self.steps = self.episode + 1 if seed is None else 1, 0
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        return 0, self.episode * (self.steps == 40), self.steps == 40, False, {}
+
+
+@pytest.mark.parametrize(
+    ("bars", "steps", "returns"),
+    [([2, 0, 0], 160, [1]), ([1, 1, 2], 400, [1, 1, 1.5]), ([1, 1, 1.5], 800, [1, 1, 1.5])],
+)
+def test_a_check_takes_the_training_returns_once_there_are_some(brief, bars, steps, returns):
+    """Four environments end their episodes at steps 160 and 320. Checks are due from step 100."""
+    run = brief(Counting, callbacks=[Pruner(bars)])
+    assert run.results[0]["steps"] == steps
+    assert read(run.folder / "pruning.json")["returns"] == returns
+
+
+def test_a_check_scores_the_policy_of_a_run_on_a_dataset(brief):
+    run = brief(dataset=brief().folder, callbacks=[Pruner([1, 1000, None])])
+    result, checked = run.results[0], read(run.folder / "pruning.json")["returns"]
+    assert (result["status"], result["steps"]) == ("pruned", 200)
+    assert len(checked) == 2 and checked[1] == result["eval_return_mean"]
 
 
 def test_the_score_is_that_of_fresh_seeds_and_the_agent_file_gives_the_same_run(whole, tmp_path):
@@ -185,7 +222,7 @@ def test_a_return_at_the_floor_passes_only_until_a_trial_has_done_better(tmp_pat
     for number, second in enumerate([-500, -500, -500, -500, -200]):
         trials.propose(seed=0, n_startup_trials=9)
         trials.tell(number, Outcome([0], [[-500, second]]))
-    first, second = trials.bars(env=0, num_envs=1)
+    first, second, _ = trials.bars(env=0, num_envs=1)
     assert first == -500 < second < -499
 
 
