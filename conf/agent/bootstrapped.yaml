@@ -20,7 +20,9 @@ network:
   members: 10
   prior_scale: 1
   hidden: [64, 32]
+  activation: silu
   layer_norm: false
+  dueling: false
 normalize:
   rewards: false  # The small costs on the way tell nothing of the size of a reward not yet found.
 replay:

@@ -21,6 +21,8 @@ epsilon:
   start: 1.0
   end: 0.05
   decay_fraction: 0.1
+exploration:
+  rule: epsilon_greedy
 network:
   hidden: [128]
   activation: relu

@@ -21,8 +21,11 @@ exploration:  # Some environments keep trying what might reveal a clue, and othe
 network:
   core: linear
   hidden: [64, 64]
+  activation: silu
   layer_norm: false
   dueling: true
 replay:
   capacity: 100_000
   sequence_length: 64
+target_sync:
+  period_updates: 25

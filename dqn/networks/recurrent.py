@@ -1,5 +1,4 @@
-"""A Q-network with a memory: a recurrent core after the first hidden layer (Hausknecht and Stone
-2015).
+"""A Q-network with a memory (Hausknecht and Stone 2015): a core after the first hidden layer.
 
 Its state is the core's, followed by the previous action as a one-hot row. Zeros begin an episode.
 """

@@ -46,9 +46,8 @@ class Sequences(Widened):
         replay = self.replay
 
         def index(start: int, stop: int) -> Tensor:
-            return (
-                first[..., None] + replay.stride * torch.arange(start, stop, device=first.device)
-            ) % size
+            time = torch.arange(start, stop, device=first.device)
+            return (first[..., None] + replay.stride * time) % size
 
         # The last n-step return reaches n - 1 steps past the others.
         steps, ahead = index(0, length + replay.n_step - 1), replay.n_step - 1
@@ -56,6 +55,7 @@ class Sequences(Widened):
         history = longer = self._history(steps[..., :length], size, burn_in)
         batch = self.sampler.at(steps[..., :length].flatten(1))
 
+        # The step of its sequence at which each transition ends.
         last = torch.arange(length, device=first.device).expand(*first.shape, -1)
         if ahead:
             longer = self._history(steps, size, burn_in)

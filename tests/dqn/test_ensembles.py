@@ -8,6 +8,7 @@ from memory_envs import Lock, Noise
 from toy_envs import Mdp
 
 from dqn.batch import ForEachMember
+from dqn.export import export
 from dqn.networks.layers import Dense, Lookup
 from dqn.tensors.rng import Rng
 
@@ -77,3 +78,11 @@ def test_it_opens_a_lock_that_dithering_does_not(fit, agent, score):
     if agent == "default":
         settings |= {"read_as": "symbols", "steps_per_update": 32}
     assert fit(Lock, agent=agent, **settings).scores == {0: score}
+
+
+def test_onnx_gives_the_whole_ensembles_values(brief):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    run = brief(Mdp, steps=100, network={"members": 3})
+    [path], states = export(run.folder), np.arange(3)
+    q, _ = onnxruntime.InferenceSession(path).run(None, {"observation": states})
+    np.testing.assert_allclose(q, run.policy().q_values(states), atol=1e-5)

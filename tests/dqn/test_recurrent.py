@@ -1,9 +1,11 @@
 """Recurrent networks, their sequences, and policies that carry a state."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent, sample
+from helpers import ROOT, make_agent, sample
 from memory_envs import Corridors, Noise
 from torch import nn
 
@@ -199,3 +201,13 @@ def test_an_episode_that_a_resume_loses_takes_its_state_with_it():
     source.envs.restore = lambda saved: [True, False]
     source.load_state_dict(saved)
     assert agent.memory.state.any(1).tolist() == [True, False]
+
+
+def test_the_guides_corridors_fool_td_until_it_has_a_memory(tmp_path, monkeypatch, capsys):
+    [program] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/from-mc-to-dqn.md").read_text("utf-8"), re.S
+    )
+    monkeypatch.chdir(tmp_path)
+    exec(program, {"__name__": "__main__"})
+    values = [float(word) for word in capsys.readouterr().out.split()]
+    assert values == pytest.approx([0.5, 0.5, 1, 0], abs=0.07)
