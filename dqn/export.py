@@ -128,12 +128,16 @@ def _examples(policy: "Policy", rows: int) -> "Observations":
     """Random observations, of the size that training saw where the policy has recorded it."""
     import numpy as np
 
+    from dqn.envs.spaces import CODES
+
     random, arrays = np.random.default_rng(0), policy.interface.empty(rows)
     for leaf, part, array in zip(
         policy.interface.leaves, policy.q.encoder.parts, arrays, strict=False
     ):
         flat = array.reshape(rows, -1)
-        if (standardizer := getattr(part, "standardizer", None)) is not None and standardizer.count:
+        if leaf.kind == "codes":
+            flat[:] = random.integers(CODES, size=flat.shape)
+        elif (standardizer := getattr(part, "standardizer", None)) is not None and standardizer.count:
             moments = standardizer.moments[0].numpy()
             mean, variance, _ = moments.mean(1) if leaf.kind == "image" else moments
             flat[:] = random.normal(mean, np.sqrt(variance), flat.shape)

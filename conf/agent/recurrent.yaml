@@ -7,8 +7,8 @@ num_envs: 32
 steps_per_update: 64
 learning_starts: 4_000
 batch_size: 256
-gamma: 0.98
-n_step: 5
+gamma: 0.96
+n_step: 3
 cut_at_exploration: false
 target_rule: double
 lr:

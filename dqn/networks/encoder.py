@@ -1,6 +1,7 @@
 """From the environment's observations to the network's inputs, in the same structure."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -92,21 +93,30 @@ class OneHot(nn.Module):
         pass
 
 
-class Codes(nn.Module):
-    """A flag for each value of each entry. Past the last value, the last flag grows."""
+class Codes(Features):
+    """A flag for each value of each entry, scaled as features are.
 
-    def __init__(self, leaf: Leaf) -> None:
-        super().__init__()
-        self.axes, self.shape = len(leaf.shape), (CODES * math.prod(leaf.shape),)
+    Most of a grid is the same at every step, and unscaled it would drown the rest.
+    """
+
+    def __init__(self, leaf: Leaf, num_seeds: int, standardize: bool) -> None:
+        size = CODES * math.prod(leaf.shape)
+        scaling = Standardizer(num_seeds, size, "float32") if standardize else None
+        super().__init__(replace(leaf, shape=(size,)), scaling)
+        self.grid_axes = len(leaf.shape)
 
     def forward(self, x: Tensor) -> Tensor:
-        code = x.flatten(-self.axes).long()[..., None]
+        return super().forward(self.flags(x))
+
+    def adapt(self, x: Tensor, standardize: bool, weight: float) -> None:
+        super().adapt(self.flags(x), standardize, weight)
+
+    def flags(self, x: Tensor) -> Tensor:
+        """Past the last value, the last flag grows."""
+        code = x.flatten(-self.grid_axes).long()[..., None]
         flag = code.clamp(max=CODES - 1)
         zeros = code.new_zeros(*code.shape[:-1], CODES, dtype=torch.float32)
         return zeros.scatter_(-1, flag, (1 + code - flag).float()).flatten(-2)
-
-    def adapt(self, x: Tensor, standardize: bool, weight: float) -> None:
-        pass
 
 
 class Image(nn.Module):
@@ -160,7 +170,7 @@ def _part(leaf: Leaf, num_seeds: int, standardize: bool, background: bool) -> nn
     if leaf.kind == "discrete":
         return OneHot(leaf, num_seeds)
     if leaf.kind == "codes":
-        return Codes(leaf)
+        return Codes(leaf, num_seeds, standardize)
     if leaf.kind == "image":
         return Image(leaf, num_seeds, standardize, background)
     standardize = standardize and leaf.kind == "vector"

@@ -12,6 +12,7 @@ from torch import Tensor
 from dqn.batch import AfterHistory, History, WithState
 from dqn.networks.cores import Core
 from dqn.networks.q_network import QNetwork
+from dqn.networks.scaling import SPARSE_SIZE
 from dqn.tensors.rng import Rng
 
 
@@ -67,11 +68,13 @@ class RecurrentQNetwork(QNetwork):
         return x, self.core.unroll(projected, stored, history.follows * is_later[:, None])
 
     def _inputs(self, x: Tensor, previous_action: Tensor) -> tuple[Tensor, Tensor]:
-        x = self._activated(self.first(torch.cat([x, previous_action], -1)))
+        # What an episode begins with often matters, and a missing action alone is a faint sign.
+        is_first = SPARSE_SIZE * (1 - previous_action.sum(-1, keepdim=True))
+        x = self._activated(self.first(torch.cat([x, previous_action, is_first], -1)))
         return x, self.core.project(x).float()
 
     def _make_trunk(self, inputs: int, hidden: Sequence[int], dense: Any, rng: Rng) -> list[int]:
-        self.first = dense(inputs + self.actions, hidden[0], rng)
+        self.first = dense(inputs + self.actions + 1, hidden[0], rng)
         self.core = self._make_core(hidden[0], rng=rng)
         return [hidden[0] + self.core.width, *hidden[1:]]
 

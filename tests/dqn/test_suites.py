@@ -70,4 +70,4 @@ def test_minigrids_codes_are_read_one_hot_from_its_own_observations(brief):
     codes[0, 0, 0] = 14
     expected = (codes.flatten()[:, None] == torch.arange(12)).float()
     expected[0, 11] = 4
-    assert torch.equal(policy.q.encoder.parts[1](codes), expected.flatten())
+    assert torch.equal(policy.q.encoder.parts[1].flags(codes), expected.flatten())
