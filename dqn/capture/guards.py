@@ -2,28 +2,35 @@
 
 The guards walk through some hundreds of Python objects, which takes longer than a small update.
 Nearly all of that is lookups in dicts, and Python can tell us when a dict changes (`watchers`). The
-rest, such as a list or a tensor's shape, is compared with a `snapshot`. The guards alone decide
-that a graph no longer holds. Where they read anything of a kind not listed here, they always run.
+rest, such as a list or a tensor's shape, is compared with a `snapshot`. The guards and the
+`assumptions` alone decide that a graph no longer holds. Where they read anything of a kind not
+listed here, they always run.
 """
 
+import contextlib
 import ctypes
-import enum
 import gc
 import inspect
 import math
 import time
 import types
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import chain
-from operator import attrgetter, call, is_
+from operator import attrgetter, call
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch._C._dynamo.guards import DictGuardManager
 
+from dqn.capture.assumptions import (
+    Assumptions,
+    dict_of,
+    has_members,
+    is_immutable,
+    is_mutable_class,
+)
 from dqn.capture.snapshot import MOST_AXES, Snapshot, works_here
 from dqn.capture.watchers import WatchedDicts, changes
 
@@ -46,7 +53,6 @@ _SELF_CONTAINED = {
     *("EQUALS_MATCH", "NO_HASATTR", "LAMBDA_GUARD", "DICT_VERSION", "SET_CONTAINS"),
     "ORDERED_DICT_ORDER_MATCH",
 }
-_IMMUTABLE = (int, float, str, bytes, type(None), enum.Enum, np.generic, torch.dtype, torch.device)
 _FIELD = type(NamedTuple("Record", [("field", int)]).field)  # type: ignore[attr-defined]
 _PLAIN_DESCRIPTORS = (types.FunctionType, staticmethod, classmethod, _FIELD)
 _FIXED_OR_WATCHED = {
@@ -57,30 +63,42 @@ _FIXED_OR_WATCHED = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
-_IS_IMMUTABLE_TYPE = 1 << 8
 
 
 class Guards:
-    def __init__(self, manager: Any, scope: dict[str, Any]) -> None:
+    def __init__(self, manager: Any, scope: dict[str, Any], traced: list[types.CodeType]) -> None:
+        """`traced` is the code that Dynamo went through."""
         self.manager, self.scope = manager, scope
+        self.names = {**manager.global_scope, **manager.closure_vars, "L": scope}
+        self.assumptions = Assumptions(dict(self._reached(manager.root)), self.names, traced)
         # Whether the guards held, and all that they read is the same objects in the same state.
         self.is_untouched: Callable[[], bool] = bool
         self._has_run, self._next_watch = False, -math.inf
-        self._orders: list[Callable[[], bool]] = []  # Dynamo can miss an OrderedDict's move_to_end.
 
     def hold(self) -> bool:
-        if not (self.manager.root.check(self.scope) and all(map(call, self._orders))):
+        if not self.manager.root.check(self.scope) or self.assumptions.broken():
             return False
         self.is_untouched = bool
         if self._has_run and time.monotonic() >= self._next_watch and works_here():
             try:
-                watch = Watch(self.manager, self.scope)
-                self.is_untouched, self._orders = watch.is_untouched, watch.orders
+                self.is_untouched = Watch(self).is_untouched
                 self._next_watch = time.monotonic() + SECONDS_BETWEEN_WATCHES
             except Unwatchable:
                 self._next_watch = math.inf
         self._has_run = True  # The first call compiles, and so touches much.
         return True
+
+    def value_of(self, manager: Any) -> Any:
+        try:
+            return eval(_compiled(manager.get_source()), self.names)
+        except Exception as error:
+            raise Unwatchable(manager.get_source()) from error
+
+    def _reached(self, manager: Any) -> Iterator[tuple[str, Any]]:
+        for child in chain(manager.get_child_managers(), _of_members(manager)):
+            with contextlib.suppress(Unwatchable):
+                yield child.get_source(), self.value_of(child)
+            yield from self._reached(child)
 
 
 class Unwatchable(Exception):
@@ -90,19 +108,19 @@ class Unwatchable(Exception):
 class Watch:
     """All that the guards read, as it is now."""
 
-    def __init__(self, manager: Any, scope: dict[str, Any]) -> None:
-        self._names = {**manager.global_scope, **manager.closure_vars, "L": scope}
+    def __init__(self, guards: Guards) -> None:
+        self._value_of, root, scope = guards.value_of, guards.manager.root, guards.scope
         self._keys: dict[int, tuple[dict, set[Any]]] = {}
-        self.orders: list[Callable[[], bool]] = []
+        self._orders: dict[int, Callable[[], bool]] = {}
         self._snapshot = Snapshot()
         self._snapshot.add_word(ctypes.addressof(changes))
-        root = manager.root
         global_state = root.clone_manager(lambda each: each is root)  # such as the grad mode
         self._checks: list[Callable[[], Any]] = [partial(global_state.check, scope)]
         self._checks += [partial(guard, scope) for guard in root.get_epilogue_lambda_guards()]
         self._visit_children(root, scope)
+        self._watch_assumptions(guards.assumptions)
         self._dicts = WatchedDicts(self._keys.values())
-        self._checks = [self._snapshot.check(), *self._checks, *self.orders]
+        self._checks = [self._snapshot.check(), *self._checks, *self._orders.values()]
 
     def is_untouched(self) -> bool:
         return all(map(call, self._checks))
@@ -110,13 +128,13 @@ class Watch:
     def _visit(self, manager: Any, value: Any) -> None:
         if isinstance(value, types.MappingProxyType):
             [value] = gc.get_referents(value)
-        if not type(value).__flags__ & _IS_IMMUTABLE_TYPE:  # Its class can be exchanged.
+        if is_mutable_class(type(value)):  # Its class can be exchanged.
             self._compare(value, "__class__", type(value))
         if isinstance(value, torch.Tensor):
             self._watch_tensor(value)
         for guard in manager.get_leaf_guards():
             name = type(guard).__name__
-            if name in _SETTLED or (name == "EQUALS_MATCH" and _is_immutable(value)):
+            if name in _SETTLED or (name == "EQUALS_MATCH" and is_immutable(value)):
                 if name.endswith(("LENGTH", "LENGTH_CHECK", "CONTAINS")):
                     self._watch_members(value)
             elif "'_dynamo_" in guard.verbose_code_parts()[0]:
@@ -130,9 +148,8 @@ class Watch:
     def _visit_children(self, manager: Any, value: Any) -> None:
         if isinstance(manager, DictGuardManager):
             self._watch_members(value).update(value)
-            for child in chain.from_iterable(manager.get_key_value_managers().values()):
-                if child is not None:
-                    self._visit(child, self._value_of(child))
+            for child in _of_members(manager):
+                self._visit(child, self._value_of(child))
         items = set()
         for accessor, child in zip(
             manager.get_accessors(), manager.get_child_managers(), strict=True
@@ -163,12 +180,12 @@ class Watch:
         """For a dict, returns the keys whose values matter, to be added to."""
         if isinstance(value, dict) and type(value).__getitem__ is dict.__getitem__:
             if isinstance(value, OrderedDict) and len(value) > 1:  # It can be reordered unseen.
-                self.orders.append(partial(_has_members, value, list(value)))
+                self._orders[id(value)] = partial(has_members, value, list(value))
             return self._keys.setdefault(id(value), (value, set()))[1]
         if type(value) is list:
             self._snapshot.add_list(value)
         elif type(value) in (set, deque):
-            self._checks.append(partial(_has_members, value, list(value)))
+            self._checks.append(partial(has_members, value, list(value)))
         elif not isinstance(value, tuple | frozenset | str):
             raise Unwatchable(type(value).__name__)
         return set()
@@ -184,10 +201,10 @@ class Watch:
             self._compare(owner, name, found)  # a cell, a property, or from __getattr__
             return
         for kind in chain(type(owner).__mro__, owner.__mro__ if isinstance(owner, type) else ()):
-            if not kind.__flags__ & _IS_IMMUTABLE_TYPE:
-                self._watch_members(_dict_of(kind)).add(name)
+            if is_mutable_class(kind):
+                self._watch_members(dict_of(kind)).add(name)
         for kind in (owner, type(owner)):  # Its bases can be exchanged.
-            if isinstance(kind, type) and not kind.__flags__ & _IS_IMMUTABLE_TYPE:
+            if isinstance(kind, type) and is_mutable_class(kind):
                 self._compare(kind, "__mro__", kind.__mro__)
         if hasattr(owner, "__dict__") and not isinstance(owner, type):
             self._watch_members(vars(owner)).add(name)
@@ -209,11 +226,23 @@ class Watch:
             raise Unwatchable(name)
         self._checks.append(partial(_has_attribute, owner, name, value))
 
-    def _value_of(self, manager: Any) -> Any:
-        try:
-            return eval(_compiled(manager.get_source()), self._names)
-        except Exception as error:
-            raise Unwatchable(manager.get_source()) from error
+    def _watch_assumptions(self, assumptions: Assumptions) -> None:
+        ordered = [each for each, _ in assumptions.orders]
+        for namespace in chain(assumptions.namespaces, assumptions.empty, ordered):
+            self._watch_members(namespace)
+        for namespace, key, _ in assumptions.entries:
+            self._watch_members(namespace).add(key)
+        for owner, name, value in assumptions.attributes:
+            if isinstance(owner, types.CellType):  # Every function is watched.
+                self._compare(owner, name, value)
+
+
+def _of_members(manager: Any) -> list[Any]:
+    """The managers of a dict's keys and values, where the guards read those by position."""
+    if not isinstance(manager, DictGuardManager):
+        return []
+    pairs = manager.get_key_value_managers().values()
+    return [child for child in chain.from_iterable(pairs) if child is not None]
 
 
 @cache
@@ -222,28 +251,13 @@ def _compiled(source: str) -> types.CodeType:
     return compile(source, "<guard>", "eval")
 
 
-def _dict_of(kind: type) -> dict[str, Any]:
-    [namespace] = gc.get_referents(vars(kind))
-    return namespace
-
-
 # Dynamo's expressions for these give a copy, or the object before.
 _UNNAMED: dict[str, Callable[[Any], Any]] = {
-    "TypeDict": _dict_of,
+    "TypeDict": dict_of,
     "FuncDefaults": attrgetter("__defaults__"),
     "FuncKwDefaults": attrgetter("__kwdefaults__"),
 }
 
 
-def _has_members(collection: Any, members: list[Any]) -> bool:
-    return len(collection) == len(members) and all(map(is_, collection, members))
-
-
 def _has_attribute(owner: Any, name: str, value: Any) -> bool:
     return getattr(owner, name, _has_attribute) is value
-
-
-def _is_immutable(value: Any) -> bool:
-    if isinstance(value, tuple | frozenset):
-        return all(map(_is_immutable, value))
-    return isinstance(value, _IMMUTABLE)

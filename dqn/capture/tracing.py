@@ -61,7 +61,8 @@ class Traced:
         self._function, self._tensors, self._device = function, tensors, device
         self._inputs = [(tuple(tensor.shape), writable(tensor)) for tensor in tensors]
         traced, manager = _trace(function, tensors)
-        self._guards = Guards(manager, {"function": function, "tensors": tensors})
+        scope = {"function": function, "tensors": tensors}
+        self._guards = Guards(manager, scope, traced.graph_capture_output.traced_code)
         self._graph = traced.backend_input.graph_module
         for node in self._graph.graph.find_nodes(op="placeholder"):
             if "random_value" in node.name:  # from Python's `random`
@@ -74,6 +75,7 @@ class Traced:
         # Dynamo's bytecode fetches the graph's inputs, calls it, and does what the function did to
         # Python's objects.
         names = {**globals(), traced.backend_input.backend_id: self._run_graph}
+        globals().pop(traced.backend_input.backend_id, None)  # Dynamo would keep the graph there.
         self._bytecode = types.FunctionType(traced.graph_capture_output.bytecode, names)
         self._has_side_effects = _has_side_effects(self._bytecode.__code__)
         self._result: Any = None
@@ -145,6 +147,8 @@ class Traced:
 
     def _failed_guard(self) -> Changed:
         failure = self._guards.manager.check_verbose(self._guards.scope)
+        if failure.result and (broken := self._guards.assumptions.broken()):
+            return broken
         text = " ".join(failure.verbose_code_parts[:1])
         condition, _, place = text.partition("#")
         path = re.findall(r"[A-Za-z_]\w*(?=['\]\s),]|$)", condition.partition("==")[0])

@@ -2,8 +2,11 @@
 
 import collections
 import functools
+import gc
+import os
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -154,3 +157,63 @@ def test_where_snapshots_do_not_work_the_guards_always_run(monkeypatch):
     assert not captured._traced._guards.is_untouched()
     settings["factor"] = 3.0
     assert captured(np.ones(1, np.float32)).item() == 3
+
+
+def unguarded(patch):
+    """The same for what Dynamo reads, and makes no guard for."""
+    enclosed, settings = 2.0, types.SimpleNamespace()
+
+    class Base:
+        def method(self):
+            return enclosed
+
+    class Made(Base):
+        pass
+
+    first, second, layer, it = Made(), Made(), nn.Tanh(), Made()
+    settings.chosen = first
+
+    def function(x):
+        try:
+            late = it.late
+        except AttributeError:
+            late = 0.0
+        number = Made().method() + late + (settings.chosen is second) + abs(-3)
+        return layer(x) + number + float(os.getenv("DQN_TEST_FACTOR", "1"))
+
+    def enclose():
+        nonlocal enclosed
+        enclosed = 20.0
+
+    return function, [
+        enclose,
+        lambda: setattr(Base, "method", lambda self: 5.0),
+        lambda: setattr(Made, "method", lambda self: 7.0),
+        lambda: setattr(Made.method, "__code__", (lambda self: 9.0).__code__),
+        lambda: setattr(it, "late", 11.0),
+        lambda: setattr(settings, "chosen", second),
+        lambda: patch.setitem(globals(), "abs", lambda x: x),
+        lambda: patch.setenv("DQN_TEST_FACTOR", "13"),
+        lambda: patch.setitem(nn.modules.module._global_forward_hooks, 0, lambda _, x, y: -y),
+    ]
+
+
+def test_a_change_that_dynamo_has_no_guard_for_is_followed(monkeypatch):
+    function, changes = unguarded(monkeypatch)
+    x = np.ones(1, np.float32)
+    for change in changes:
+        captured = Captured(function, CPU)
+        for _ in range(3):
+            before = captured(x).clone()
+        assert captured._traced._guards.is_untouched()
+        change()
+        assert captured(x) == pytest.approx(function(torch.from_numpy(x))) != before
+
+
+def test_a_graph_is_freed_with_its_function():
+    captured = Captured(lambda x: x + 1, CPU)
+    captured(np.ones(1, np.float32))
+    graph = weakref.ref(captured._traced._graph)
+    del captured
+    gc.collect()
+    assert graph() is None
