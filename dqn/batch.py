@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -23,12 +24,30 @@ class Batch(NamedTuple):
     next_mask: Tensor | None
     fields: dict[str, Tensor]  # replay.fields, as stored with the first step
     weight: Tensor | None = None  # importance weights
+    returns: Tensor | None = None  # with rollouts: the lambda-returns, which are the targets
 
     # The learner adds these.
     rng: Any = None  # a TensorRng
     updates: Any = None  # how many came before this one, as a tensor
     progress: Any = None  # from 0 to 1 over the run, as a tensor
     estimate: Any = None  # for loss terms: nets.online(observation), with gradients
+
+    def unwrapped(self) -> "Batch":
+        """With plain observations, one for each row, whatever the network needs besides."""
+        now, following = self.observation, self.next_observation
+        if not isinstance(now, WRAPPED):
+            return self
+        axis, rows = self.action.dim() - 1, self.action.shape[-1]
+        now, following = (_repeated(x.observation, axis, rows) for x in (now, following))
+        return self._replace(observation=now, next_observation=following)
+
+
+def _repeated(observation: Any, axis: int, rows: int) -> Any:
+    if isinstance(observation, dict):
+        return {key: _repeated(x, axis, rows) for key, x in observation.items()}
+    if isinstance(observation, tuple):
+        return tuple(_repeated(x, axis, rows) for x in observation)
+    return torch.cat([observation] * (rows // observation.shape[axis]), axis)
 
 
 # A recurrent network and an ensemble take more than a bare observation. In their batches,
@@ -94,4 +113,5 @@ class Nets(NamedTuple):
             observation=self.scale(batch.observation),
             next_observation=self.scale(batch.next_observation),
             reward=(batch.reward / self.reward_scale).float(),
+            returns=None if batch.returns is None else (batch.returns / self.reward_scale).float(),
         )

@@ -63,6 +63,7 @@ class Learner(Stateful):
         self.updates, self.noise = 0, Rng(networks.seeds, "noise")
         self._keys = Rng(networks.seeds, "update").tensor_keys(networks.q.device)
         self._learn = runner(lambda *tensors: self.learn(*tensors), networks.q.device, "the update")
+        sampler.serve(self)
 
     @property
     def optimizers(self) -> list[Optimizer]:
@@ -73,8 +74,8 @@ class Learner(Stateful):
         if any(lr):  # Weights that no longer move could not follow a change of scale.
             self.scaling.before_update(self.updates)
         self.before_update()
-        rates, clock = np.array(lr, np.float32), np.array([self.updates, progress], np.float64)
-        metrics = self._learn(rates, clock, *self.sampler.draw(progress))
+        rates = np.array(lr, np.float32)
+        metrics = self._learn(rates, self.clock(progress), *self.sampler.draw(progress))
         for optimizer in self.optimizers:
             optimizer.after_step(rates)
         self.sampler.after_update(metrics)
@@ -86,18 +87,14 @@ class Learner(Stateful):
         self.networks.prepare_update(self.noise, self.updates)
 
     def learn(self, lr: Tensor, clock: Tensor, *drawn: Tensor) -> Metrics:
-        updates, progress = clock.float().unbind()
-        rng = TensorRng(self._keys, clock[0])
-        batch = self.sampler.batch(*drawn)._replace(rng=rng, updates=updates, progress=progress)
+        batch = self.with_clock(self.sampler.batch(*drawn), clock)
         metrics = self.gradient_step(batch, lr)
         self.sampler.reprioritize(batch.index, metrics["priority"])
         return metrics
 
     def gradient_step(self, batch: Batch, lr: Tensor) -> Metrics:
         """From a batch as the replay gives it. Every tensor has the seeds as its first axis."""
-        with torch.no_grad():
-            for transform in self.transforms:
-                batch = transform(batch)
+        batch = self.sampler.for_the_loss(self.transformed(batch))
         with mixed_precision(lr.device, self.bfloat16):
             loss, metrics = self.loss(self.networks.nets.scaled(batch))
         # Summing over seeds gives each its own gradient, since they share no weights.
@@ -105,6 +102,20 @@ class Learner(Stateful):
         for optimizer in self.extra_optimizers.values():
             optimizer.step(lr)
         return {**metrics, "grad_norm": self.optimizer.step(lr)}
+
+    def clock(self, progress: float) -> np.ndarray:
+        return np.array([self.updates, progress], np.float64)
+
+    def with_clock(self, batch: Batch, clock: Tensor) -> Batch:
+        updates, progress = clock.float().unbind()
+        rng = TensorRng(self._keys, clock[0])
+        return batch._replace(rng=rng, updates=updates, progress=progress)
+
+    def transformed(self, batch: Batch) -> Batch:
+        with torch.no_grad():
+            for transform in self.transforms:
+                batch = transform(batch)
+        return batch
 
     def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
         """[seeds, batch]: the sum of the terms, with importance weights."""

@@ -7,6 +7,7 @@ seeds come at once, but they work either way.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dqn.batch import Batch, Nets
-from dqn.targets import Estimates, TargetRule, double_rule, pick
+from dqn.targets import Backup, Estimates, TargetRule, double_rule, pick
 from dqn.tensors.snapshots import restore, snapshot
 
 ErrorLoss = Callable[[Tensor], Tensor]  # from target minus prediction to a loss for each element
@@ -32,16 +33,10 @@ class TemporalDifference:
     def __call__(self, nets: Nets, batch: Batch) -> tuple[Tensor, Metrics]:
         head = nets.head
         with torch.no_grad():
-            following = nets.target(batch.next_observation)
-            estimates = Estimates(
-                target_next=masked(following.q, batch.next_mask),
-                online_next=lambda: masked(nets.online(batch.next_observation).q, batch.next_mask),
-                target_now=lambda: masked(nets.target(batch.observation).q, batch.mask),
-            )
-            reward, follow = self.target_rule(estimates, batch.action, batch.reward, batch.discount)
-            target = head.target(follow(head.bootstrap(following.outputs)), reward, batch.discount)
+            following, discount, (reward, follow) = self.backup(nets, batch)
+            target = head.target(follow(head.bootstrap(following.outputs)), reward, discount)
             q_taken = pick(batch.estimate.q, batch.action)
-            td_error = torch.addcmul(reward, batch.discount, follow(following.q)) - q_taken
+            td_error = torch.addcmul(reward, discount, follow(following.q)) - q_taken
 
         outputs = pick(batch.estimate.outputs, batch.action)
         loss = head.loss(outputs, target, self.error_loss or head.default_error_loss, batch.rng)
@@ -49,6 +44,20 @@ class TemporalDifference:
             "td_error": td_error.abs() * nets.reward_scale,
             "priority": head.priority(loss.detach(), td_error),
         }
+
+    def backup(self, nets: Nets, batch: Batch) -> tuple[Any, Tensor, Backup]:
+        """The estimate at the next state, its discount, and what the target rule makes of it."""
+        if batch.returns is not None:  # They are whole, so any estimate will do.
+            backup = Backup(batch.returns, partial(pick, action=batch.action))
+            return batch.estimate, torch.zeros_like(batch.discount), backup
+        following = nets.target(batch.next_observation)
+        estimates = Estimates(
+            target_next=masked(following.q, batch.next_mask),
+            online_next=lambda: masked(nets.online(batch.next_observation).q, batch.next_mask),
+            target_now=lambda: masked(nets.target(batch.observation).q, batch.mask),
+        )
+        backup = self.target_rule(estimates, batch.action, batch.reward, batch.discount)
+        return following, batch.discount, backup
 
     def state_dict(self) -> list[Any]:
         """A user's rule or loss may be an object that counts."""

@@ -38,6 +38,12 @@ class Encoder(nn.Module):
         pairs = zip(self.paths, self.parts, strict=True)
         return nest(self.paths, [part(pick(observation, path)) for path, part in pairs])
 
+    def spell_out_positions(self) -> None:
+        """A user's part expects a discrete observation one-hot, where an ensemble would not."""
+        for part in self.parts:
+            if isinstance(part, OneHot):
+                part.as_positions = False
+
     def adapt(self, observation: Any, weight: float = 1) -> None:
         """`weight` is how much this sample counts beside the earlier ones."""
         for path, part in zip(self.paths, self.parts, strict=True):

@@ -13,8 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from dqn.batch import ForEachMember
+from dqn.common.errors import require
 from dqn.envs.spaces import pick
 from dqn.networks.encoder import Encoder, OneHot
+from dqn.networks.heads import HeadPerSeed
 from dqn.networks.layers import Dense, DensePerMember, Lookup
 from dqn.networks.q_network import Estimate, QNetwork
 from dqn.tensors.rng import Rng
@@ -58,6 +60,7 @@ class Ensemble(QNetwork):
             part.as_positions, self._first_kind = True, Lookup  # a table of any size is cheap
         dense = partial(DensePerMember, members=members)
         super().__init__(encoder, actions, rng, hidden, dense=dense, **options)
+        self._require_head_that_fits(prior_scale)
         self.members, self._paths = members, encoder.paths
         inputs = sum(torch.Size(shape).numel() for shape in encoder.shapes)
         self.prior = Prior(self._first_kind, inputs, members * actions, prior_scale, rng)
@@ -83,6 +86,23 @@ class Ensemble(QNetwork):
         prior = prior.unflatten(-1, (self.members, -1)).transpose(-3, -2).flatten(-3, -2)
         outputs = outputs + (prior[..., None] if self.head.width else prior)
         return Estimate(self.head.q_values(outputs), outputs, features)
+
+    def _require_head_that_fits(self, prior_scale: float) -> None:
+        """Either fault would leave the members with nothing to disagree about."""
+        if not isinstance(self.head, HeadPerSeed):
+            return
+        require(
+            any(isinstance(layer, DensePerMember) for layer in self.layers),
+            "an ensemble's members share a head's output_layer and the first hidden layer, so "
+            "they need a second layer in network.hidden",
+        )
+        head: Any = self.head.copies[0]
+        outputs = torch.zeros(1, self.actions, *filter(None, [head.width]))
+        require(
+            not (prior_scale and torch.equal(head.q_values(outputs), head.q_values(outputs + 1))),
+            "a prior is added to each of a head's outputs, which leaves this head's Q-values as "
+            "they are: set network.prior_scale=0",
+        )
 
     def _make_trunk(self, inputs: int, hidden: Sequence[int], dense: Any, rng: Rng) -> list[int]:
         self.first = self._first_kind(inputs, hidden[0], rng)

@@ -56,6 +56,8 @@ class Lookup(Dense):
     """The same for a one-hot input, from the places of its ones: [batch, places]."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_floating_point():  # the one-hot input itself
+            return super().forward(x)
         index = x.flatten(-2)[..., None].expand(*x.shape[:-2], -1, self.weight.shape[-1])
         return self.weight.gather(-2, index).unflatten(-2, x.shape[-2:]).sum(-2) + self.bias
 

@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn.batch import Batch
+from dqn.batch import WRAPPED, Batch
 from dqn.common import parts
 from dqn.common.errors import UserError
 from dqn.networks.networks import Networks
 from dqn.tensors.per_seed import OwnGenerators, of_seed, stacked
 from dqn.tensors.rng import Rng
 from dqn.tensors.snapshots import restore, snapshot
+
+_WRAPPED = "observations wrapped with what a recurrent network or an ensemble needs besides"
 
 
 class UpdatePart:
@@ -40,7 +42,14 @@ class UpdatePart:
             networks.generators.append(self.generators)
 
     def __call__(self, batch: Batch) -> Any:
-        own = batch._replace(rng=batch.rng.for_part())
+        try:
+            return self._result(batch._replace(rng=batch.rng.for_part()))
+        except (TypeError, AttributeError) as error:
+            if isinstance(batch.observation, WRAPPED):
+                error.add_note(f"{self.key} gets {_WRAPPED}: batch.unwrapped() has the plain ones.")
+            raise
+
+    def _result(self, own: Batch) -> Any:
         if self.seed_axis:
             return self.checked(self.copies[0](self.networks.nets, own), own)
         results = []
@@ -109,4 +118,13 @@ class Transform(UpdatePart):
     def checked(self, result: Any, batch: Batch) -> Batch:
         if not isinstance(result, Batch):
             raise UserError(f"{self.key} must return the batch, as batch._replace(reward=...) does")
+        pairs = (
+            (batch.observation, result.observation),
+            (batch.next_observation, result.next_observation),
+        )
+        if any(isinstance(old, WRAPPED) and type(new) is not type(old) for old, new in pairs):
+            raise UserError(
+                f"{self.key} gets {_WRAPPED}, and without that the network would have no memory: "
+                "change them with dqn.batch.with_observations(wrapped, function)"
+            )
         return result._replace(rng=None, updates=None, progress=None)

@@ -22,7 +22,9 @@ class Members(Widened):
             self._masks = masks.mT.to(self.replay.device)
 
     def batch(self, *drawn: Tensor) -> Batch:
-        batch = self.sampler.batch(*drawn)
+        return self.sampler.batch(*drawn)
+
+    def for_the_loss(self, batch: Batch) -> Batch:
         weight = self._repeated(batch.weight)
         if self._masks is not None:
             index = batch.index[:, None].expand(-1, self.members, -1)
@@ -38,7 +40,7 @@ class Members(Widened):
         )
 
     def reprioritize(self, index: Tensor, priority: Tensor) -> None:
-        self.sampler.reprioritize(index.chunk(self.members, 1)[0], self.priority_of_drawn(priority))
+        self.sampler.reprioritize(index, self.priority_of_drawn(priority))
 
     def priority_of_drawn(self, priority: Tensor) -> Tensor:
         return priority.unflatten(1, (self.members, -1)).mean(1)

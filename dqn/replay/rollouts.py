@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dqn.batch import Batch
+from dqn.common.errors import UserError
 from dqn.losses import masked
 from dqn.replay.buffer import Transitions
 from dqn.replay.samplers import Sampler
@@ -28,8 +29,8 @@ def lambda_returns(reward: Tensor, discount: Tensor, next_value: Tensor, trace: 
 class Rollouts(Sampler):
     """Goes through a replay that holds one rollout, in a new random order for each epoch.
 
-    A transition's reward is its whole return, and its discount 0. The returns are worked out once,
-    before the rollout's first update, so they stay still without a target network.
+    The returns are worked out once, before the rollout's first update, so they stay still without
+    a target network.
     """
 
     def __init__(
@@ -37,25 +38,29 @@ class Rollouts(Sampler):
         replay: Transitions,
         seeds: Sequence[int],
         batch_size: int,
-        networks: Any,
         trace_decay: float,
         runner: Runner = OnDevice,
     ) -> None:
         super().__init__(replay, seeds, batch_size)
-        self.networks, self.trace_decay = networks, trace_decay
+        self.trace_decay = trace_decay
         # The transitions at [seeds, envs x steps]. A recurrent network needs their histories too.
         self.in_order: Callable[[Tensor], Batch] = replay.batch
         self._index = torch.arange(replay.capacity, device=replay.device).view(-1, replay.stride).T
         self._returns = replay.reward_flags.new_zeros(len(seeds), replay.capacity).double()
-        self._work_out_returns = runner(lambda: self.work_out_returns(), replay.device, "returns")
+        self._work_out_returns = runner(
+            lambda x: self.work_out_returns(x), replay.device, "returns"
+        )
         self._order: np.ndarray | None = None  # what is left of the epoch
+
+    def serve(self, learner: Any) -> None:
+        self.learner = learner
 
     def added(self, index: slice) -> None:
         self._order = None
 
     def draw(self, progress: float) -> list[np.ndarray]:
         if self._order is None:
-            self._work_out_returns()
+            self._work_out_returns(self.learner.clock(progress))
             self._order = np.empty((len(self.rng), 0), np.int64)
         while self._order.shape[1] < self.batch_size:
             epoch = self.rng.uniform(self.replay.size).argsort(1)
@@ -64,19 +69,20 @@ class Rollouts(Sampler):
         return [np.ascontiguousarray(index)]
 
     def at(self, index: Tensor) -> Batch:
-        batch = self.replay.batch(index)
-        discount = torch.zeros_like(batch.discount)
-        return batch._replace(reward=self._returns.gather(1, index), discount=discount)
+        return self.replay.batch(index)._replace(returns=self._returns.gather(1, index))
 
-    def work_out_returns(self) -> None:
-        nets, shape = self.networks.nets, (-1, *self._index.shape)
+    def work_out_returns(self, clock: Tensor) -> None:
+        """From the rewards and observations as the transforms leave them."""
+        nets, shape = self.learner.networks.nets, (-1, *self._index.shape)
         index = self._index.flatten().expand(len(self._returns), -1)
-        batch, stored = self.in_order(index), self.replay.batch(index)
+        batch = self.learner.transformed(self.learner.with_clock(self.in_order(index), clock))
+        if batch.reward.shape != index.shape:
+            raise UserError("with rollouts, a transform must keep the batch's size")
         with torch.no_grad():
             q = masked(nets.target(nets.scale(batch.next_observation)).q, batch.next_mask)
-        reward = (stored.reward / nets.reward_scale).float()
+        reward = (batch.reward / nets.reward_scale).float()
         # The oldest step continues nothing, so rolling it to the end cuts the newest step's trace.
         continues = self.replay.reward_flags[..., 2].gather(1, index).view(shape).roll(-1, -1)
-        reward, discount, value = (x.view(shape) for x in (reward, stored.discount, q.amax(-1)))
+        reward, discount, value = (x.view(shape) for x in (reward, batch.discount, q.amax(-1)))
         returns = lambda_returns(reward, discount, value, self.trace_decay * continues)
         self._returns.copy_(returns.mT.flatten(1).double() * nets.reward_scale)

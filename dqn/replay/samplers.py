@@ -30,6 +30,9 @@ class Sampler(Stateful):
     def __init__(self, replay: Transitions, seeds: Sequence[int], batch_size: int = 128) -> None:
         self.replay, self.batch_size, self.rng = replay, batch_size, Rng(seeds, "replay")
 
+    def serve(self, learner: Any) -> None:
+        """Called once, by the learner that it draws for."""
+
     def added(self, index: slice) -> None:
         """Called with the places of new steps."""
 
@@ -42,6 +45,10 @@ class Sampler(Stateful):
 
     def at(self, index: Tensor) -> Batch:
         return self.replay.batch(index)
+
+    def for_the_loss(self, batch: Batch) -> Batch:
+        """Called after the transforms."""
+        return batch
 
     def reprioritize(self, index: Tensor, priority: Tensor) -> None:
         """Called within the update."""
@@ -60,6 +67,9 @@ class Widened(Sampler):
 
     def __init__(self, sampler: Sampler) -> None:
         self.sampler, self.replay, self.rng = sampler, sampler.replay, sampler.rng
+
+    def serve(self, learner: Any) -> None:
+        self.sampler.serve(learner)
 
     def added(self, index: slice) -> None:
         self.sampler.added(index)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dqn.batch import AfterHistory, Batch, History
-from dqn.replay.samplers import Sampler, Widened
+from dqn.replay.samplers import Newest, Sampler, Widened
 
 STORED_STATE = "network_state"  # the replay's field
 SHARE_OF_LARGEST = 0.9  # in a sequence's priority; the rest is the mean
@@ -22,6 +22,8 @@ class Sequences(Widened):
         """The `burn_in` steps before those only bring the state up to date."""
         super().__init__(sampler)
         self.length, self.burn_in, self.state_size = length, burn_in, state_size
+        # Past the newest step lie the oldest, which a run with no replay must not learn from.
+        self._steps_before = length - 1 if isinstance(sampler, Newest) else length // 2
         self._actions = self.replay.interface.actions.count
 
     def draw(self, progress: float) -> list[np.ndarray]:
@@ -29,7 +31,7 @@ class Sequences(Widened):
 
     def batch(self, *drawn: Tensor) -> Batch:
         middles = self.sampler.batch(*drawn[1:])
-        first = middles.index - self.length // 2 * self.replay.stride
+        first = middles.index - self._steps_before * self.replay.stride
         batch = self.starting_at(first, self.length, drawn[0])
         if middles.weight is None:
             return batch

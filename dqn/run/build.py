@@ -85,6 +85,8 @@ def agent(config: Config, q: QFunction, replay: Transitions, capture: bool) -> A
     extra, extra_optimizers = _extra_networks(config)
     terms, term_weights = _loss_terms(config)
     sync, network = config.target_sync, config.network
+    if extra or config.transforms or config.callbacks or _present(config.losses) != {"td": "td"}:
+        q.encoder.spell_out_positions()
     networks = Networks(q, config.seeds, sync.enabled, extra)
     learner = Learner(
         networks,
@@ -243,7 +245,7 @@ def _batches(
     sampler = _sampler(config, replay, count, runner)
     if config.rollout.steps:
         decay = config.rollout.trace_decay
-        sampler = Rollouts(replay, config.seeds, count, networks, decay, runner)
+        sampler = Rollouts(replay, config.seeds, count, decay, runner)
     if network.members > 1:
         rng = Rng(config.seeds, "replay", 1)
         return Members(sampler, network.members, settings.member_share, rng)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import curves, make_agent, mixed, weights
+from helpers import curves, make_agent, mixed, sample, weights
 from memory_envs import Noise
 from toy_envs import Mdp
 
@@ -57,6 +57,37 @@ def test_seeds_are_independent_and_resume_exactly(brief, crashed, case):
     assert curves(resumed.folder, 1) == curves(whole.folder, 1)
     assert not torch.equal(weights(resumed.folder, 0), weights(resumed.folder, 1))
     assert resumed.policy(1).state_size == whole.policy(1).state_size
+
+
+@pytest.mark.parametrize("settings", [core("gru"), {"network": {"members": 3}}])
+def test_a_term_can_read_each_rows_plain_observation(brief, settings):
+    def term(nets, batch):
+        observation = batch.unwrapped().observation
+        assert observation.shape == (len(batch.action), *nets.observation_shape)
+        assert torch.equal(observation.argmax(-1), batch.fields["state"])
+        return batch.observation.mean(-1)
+
+    with pytest.raises(AttributeError) as error:
+        fields = {"state": lambda step: step.observation}
+        brief(Mdp, **settings, losses={"own": term}, replay={"fields": fields})
+    assert "batch.unwrapped()" in error.value.__notes__[0]
+
+
+def test_a_transform_keeps_a_history_and_gets_an_ensembles_batch_plain(brief):
+    def transform(nets, batch):
+        return batch._replace(observation=-batch.unwrapped().observation)
+
+    brief(steps=100, transforms=[transform], network={"members": 3})
+    with pytest.raises(UserError, match="would have no memory"):
+        brief(transforms=[transform], **core("gru"))
+
+
+def test_without_a_replay_sequences_hold_only_the_newest_steps():
+    settings = {**core("gru"), "replay.enabled": False, "n_step": 1, "steps_per_update": 1}
+    agent, source = make_agent(Noise, **settings, num_envs=1)
+    for _ in range(10):
+        agent.count(source.collect(agent.act))
+    assert sample(agent).index.tolist() == [[6, 7, 8, 9]]
 
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -7,6 +7,7 @@ from helpers import make_agent, play, sample
 from memory_envs import Lock, Noise
 from toy_envs import Mdp
 
+import dqn
 from dqn.batch import ForEachMember
 from dqn.export import export
 from dqn.networks.layers import Dense, Lookup
@@ -17,7 +18,7 @@ def test_each_member_follows_its_own_target_on_its_own_share():
     settings = {"network.members": 3, "replay.member_share": 0.5, "batch_size": 400, "n_step": 1}
     agent, source = make_agent(Noise, **settings, target_rule="max", num_envs=4)
     play(agent, source, 10)
-    nets, batch = agent.networks.nets, sample(agent)
+    nets, batch = agent.networks.nets, agent.learner.sampler.for_the_loss(sample(agent))
     plain = source.replay.batch(batch.index[:, :400])
     now, then = (
         agent.q.of_each_member(x).view(3, 400, 3)
@@ -63,6 +64,24 @@ def test_an_environment_follows_one_member_for_each_episode():
     for members in episodes:
         assert {len(x) for x in members[:-1]} == {1}
         assert set().union(*members) == {0, 1, 2, 3}
+
+
+class Histogram(dqn.Head):
+    width = 3
+
+    def q_values(self, outputs):
+        return outputs.softmax(-1)[..., 0]
+
+
+class OwnLayer(dqn.Head):
+    def output_layer(self, features, actions):
+        return torch.nn.Linear(features, actions)
+
+
+@pytest.mark.parametrize(("head", "reason"), [(Histogram, "prior_scale=0"), (OwnLayer, "second")])
+def test_a_head_that_would_make_the_members_alike_is_refused(brief, head, reason):
+    with pytest.raises(dqn.UserError, match=reason):
+        brief(network={"members": 2, "head": head, "hidden": [8]})
 
 
 def test_a_lookup_is_a_dense_layer_on_one_hot_inputs():

@@ -1,14 +1,16 @@
 """Q(lambda) on fresh rollouts."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent
+from helpers import make_agent, sample
 from memory_envs import Corridors, Noise
 from toy_envs import Mdp
 
 import tabular
 from dqn import UserError
+from dqn.common.names import name_of
 from dqn.run.policy import Policy
 
 ROLLOUTS = {"n_step": 1, "target_rule": "max", "learning_starts": 0, "target_sync.enabled": False}
@@ -29,8 +31,7 @@ def returns_of(agent):
     sampler = getattr(agent.learner.sampler, "sampler", agent.learner.sampler)
     sampler.draw(0)
     batch = sampler.at(torch.arange(sampler.replay.size)[None])
-    assert not batch.discount.any()
-    return batch.reward.view(-1, agent.num_envs).numpy()
+    return batch.returns.view(-1, agent.num_envs).numpy()
 
 
 @pytest.mark.parametrize(("core", "cut"), [(None, False), (None, True), ("linear", False)])
@@ -59,6 +60,19 @@ def test_the_target_is_the_weighted_mean_of_the_n_step_returns(core, cut):
             weights = (1 - decay) * decay ** np.arange(len(n_step))
             weights[-1] = decay ** (len(n_step) - 1)
             assert found[start, env] == pytest.approx(weights @ n_step, abs=1e-5)
+
+
+def doubled(nets, batch):
+    return batch._replace(reward=2 * batch.reward)
+
+
+def test_a_transform_changes_the_rewards_in_a_return_and_a_term_gets_single_steps():
+    def twice():
+        return gym.wrappers.TransformReward(Noise(), lambda reward: 2 * reward)
+
+    agent, _ = one_rollout(Noise, 10, transforms=[name_of(doubled)], gamma=0.5)
+    np.testing.assert_allclose(returns_of(agent), returns_of(one_rollout(twice, 10, gamma=0.5)[0]))
+    assert sample(agent).discount.unique().tolist() == [0, 0.5]
 
 
 def test_watkins_q_lambda_finds_the_exact_values_while_it_acts_at_random(fit):
