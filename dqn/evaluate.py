@@ -45,6 +45,7 @@ class EvaluateConfig:
     def validate(self) -> None:
         require(self.run, "name the run to evaluate, as run=FOLDER")
         require(not (self.factory and self.env.id), "give env= or factory=, not both")
+        require(not self.env.vector, "env.vector is for training: scores are from the plain form")
         for key in ("episodes", "video_steps", "max_episode_steps"):
             require_range(key, getattr(self, key), 1)
         require_range("seed", self.seed, 0)

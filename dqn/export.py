@@ -137,7 +137,9 @@ def _examples(policy: "Policy", rows: int) -> "Observations":
         flat = array.reshape(rows, -1)
         if leaf.kind == "codes":
             flat[:] = random.integers(CODES, size=flat.shape)
-        elif (standardizer := getattr(part, "standardizer", None)) is not None and standardizer.count:
+        elif (
+            standardizer := getattr(part, "standardizer", None)
+        ) is not None and standardizer.count:
             moments = standardizer.moments[0].numpy()
             mean, variance, _ = moments.mean(1) if leaf.kind == "image" else moments
             flat[:] = random.normal(mean, np.sqrt(variance), flat.shape)

@@ -36,6 +36,10 @@ def job(composed: DictConfig) -> float:
 
             config.network = network_of(config.init_from, config.network, _given())
         folder = cli.output_folder()
+        if sweeps.in_sweep() and (folder / "config.yaml").exists():
+            from dqn.envs.make import fixed_num_envs
+
+            config.num_envs = fixed_num_envs(config.env) or config.num_envs  # as that job did
         earlier = sweeps.earlier_attempt(folder, "dqn", asdict(config))
         if earlier == "finished":
             return _score(folder, config)

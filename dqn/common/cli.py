@@ -106,7 +106,9 @@ def compose(config_name: str, overrides: Sequence[str]) -> DictConfig:
     global_hydra.clear()
     try:
         with config_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose(config_name, list(map(presets.as_choice, overrides)), return_hydra_config=True)
+            return hydra.compose(
+                config_name, list(map(presets.as_choice, overrides)), return_hydra_config=True
+            )
     finally:
         GlobalHydra.instance().hydra = callers_own
 

@@ -10,6 +10,7 @@ EXTRAS = {
     "atari": ("ale_py", "cv2"),
     "box2d": ("Box2D", "pygame"),
     "bsuite": ("bsuite",),
+    "envpool": ("envpool",),
     "joblib": ("hydra_plugins.hydra_joblib_launcher",),
     "minari": ("minari", "h5py"),
     "minatar": ("minatar",),

@@ -28,11 +28,11 @@ class Outcome(NamedTuple):
     truncated: np.ndarray  # never together with `terminated`
     final_observation: Observations  # the episode's last, in the rows that ended
     ended: list[int]  # the rows that are terminated or truncated
-    info: list[Any]
+    info: Sequence[Any]
 
 
 class Envs(Protocol):
-    """Environments in this process (`EnvBatch`) or in others (`WorkerPool`)."""
+    """Environments in this process (`EnvBatch`), in others (`WorkerPool`), or in vector form."""
 
     observation: Observations
 
@@ -69,9 +69,9 @@ class EnvBatch:
             try:
                 self._begin_episode(row)
             except Exception as error:
-                self._blame(row, error)
+                blame(error, owners[row])
                 raise
-        self._check(self.observation, range(len(self.envs)))
+        check_observations(interface, self.observation, owners)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
         """Take action number `actions[row]` in every environment, or only in the `active` ones."""
@@ -103,11 +103,11 @@ class EnvBatch:
                     self._copy(self.observation, row, observation, info)
         except Exception as error:
             explain_step(error)
-            self._blame(row, error)
+            blame(error, self.owners[row])
             raise
-        self._check(self.observation, range(count))
+        check_observations(self.interface, self.observation, self.owners)
         if ended:
-            self._check([self._final[at].take(ended, 0) for at, _ in self._leaves], ended)
+            check_final_observations(self.interface, self._final, ended, self.owners)
         reward = np.array(rewards, np.float64)
         return Outcome(self.observation, reward, terminated, truncated, self._final, ended, infos)
 
@@ -140,34 +140,38 @@ class EnvBatch:
     def _copy(self, to: Observations, row: int, observation: Any, info: dict | None) -> None:
         """Copy at once, as the environment may reuse its array. A terminal state needs no mask."""
         for position, leaf in self._leaves:
-            array = to[position]
-            value = np.asarray(leaf.pick(observation) if leaf.path else observation)
-            if value.shape != leaf.shape:
-                raise UserError(f"{leaf.name} has shape {value.shape}; its space has {leaf.shape}")
-            if value.dtype != array.dtype:
-                leaf.check_conversion(value)
-            array[row] = value
+            to[position][row] = leaf.read(observation, leaf.shape)
         if self.interface.mask_source and info is not None:
             to[-1][row] = self.interface.mask_of(self.envs[row].env, observation, info)
         elif info and MASK_KEY in info:
             raise UserError(f"step gives info[{MASK_KEY!r}] and reset does not: give it in both")
 
-    def _check(self, observations: Observations, rows: Sequence[int]) -> None:
-        for position, leaf in self._leaves:
-            if fault := leaf.first_fault(observations[position]):
-                raise UserError(f"seed {self.owners[rows[fault[0]]]}: {fault[1]}")
-        if len(observations) > len(self.interface.leaves):
-            legal = observations[-1].any(axis=1)
-            if not legal.all():
-                raise UserError(
-                    f"seed {self.owners[int(legal.argmin())]}: the mask allows no action"
-                )
 
-    def _blame(self, row: int, error: Exception) -> None:
-        if isinstance(error, UserError):
-            error.args = (f"seed {self.owners[row]}: {error}",)
-        else:
-            error.add_note(f"In an environment of seed {self.owners[row]}.")
+def check_observations(
+    interface: Interface, observations: Observations, owners: Sequence[int]
+) -> None:
+    """`owners` holds the seed of each row. Without the masks, only the leaves are checked."""
+    for leaf, array in zip(interface.leaves, observations, strict=False):
+        if fault := leaf.first_fault(array):
+            raise UserError(f"seed {owners[fault[0]]}: {fault[1]}")
+    if len(observations) > len(interface.leaves):
+        legal = observations[-1].any(axis=1)
+        if not legal.all():
+            raise UserError(f"seed {owners[int(legal.argmin())]}: the mask allows no action")
+
+
+def check_final_observations(
+    interface: Interface, final: Observations, ended: list[int], owners: Sequence[int]
+) -> None:
+    leaves = [array.take(ended, 0) for array in final[: len(interface.leaves)]]
+    check_observations(interface, leaves, [owners[row] for row in ended])
+
+
+def blame(error: Exception, seed: int) -> None:
+    if isinstance(error, UserError):
+        error.args = (f"seed {seed}: {error}",)
+    else:
+        error.add_note(f"In an environment of seed {seed}.")
 
 
 def _checked_reward(reward: Any) -> float:

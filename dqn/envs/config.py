@@ -14,3 +14,5 @@ class EnvConfig:
     # Your own, on top of those, innermost first.
     # Each is a class's name, or {_target_: name, argument: value, ...}.
     wrappers: list[Any] = field(default_factory=list)
+    # own or envpool: train on that vector form of the id. Scores are still from the plain one.
+    vector: str | None = field(default=None, kw_only=True)

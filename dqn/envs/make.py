@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.vector import VectorEnv
 
 from dqn.common import names
 from dqn.common.errors import UserError, did_you_mean, require
@@ -18,25 +19,69 @@ from dqn.common.families import bsuite_id
 from dqn.envs import bsuite
 from dqn.envs.config import EnvConfig
 from dqn.envs.games import PROVIDERS, register_games
+from dqn.envs.vector.form import VectorForm, takes_num_envs
 
 EnvFactory = Callable[[], gym.Env]
 
 
-def env_factory(config: EnvConfig) -> EnvFactory:
-    """A function that makes the environment, here or in another process."""
-    if names.was_passed(config.id) or _names_a_function(config.id):
+class Factory:
+    """Makes a plain environment, here or in another process."""
+
+    def __init__(
+        self, env_id: str, make: Callable[..., Any], wrappers: list[Callable[[gym.Env], gym.Env]]
+    ) -> None:
+        self._id, self._make, self._wrappers = env_id, make, wrappers
+        self._make_one = partial(make, num_envs=1) if takes_num_envs(make) else make
+        self.vector: VectorForm | None = None  # set once `make` has given a vector environment
+
+    def __call__(self) -> gym.Env:
+        if self.vector:
+            return self.vector.plain()
+        env = _build(self._id, self._make_one)
+        if isinstance(env, VectorEnv):
+            self.vector = VectorForm.of(self._make, env)
+            require(
+                not self._wrappers,
+                f"env.wrappers are for plain environments, and {self._id} gives a vector one: "
+                "wrap it inside your function",
+            )
+            return self.vector.plain()
+        for wrap in self._wrappers:
+            env = wrap(env)
+        return env
+
+
+def env_factory(config: EnvConfig) -> Factory:
+    if names_a_function(config.id):
         make = partial(names.resolve("env", config.id), **config.kwargs)
+    elif (spec := find_spec(config.id)).entry_point is None:  # It has only a vector form.
+        make = partial(gym.make_vec, spec, **config.kwargs)
     else:
         # We check every observation ourselves, where Gymnasium's checker sees only the first.
-        kwargs = {"disable_env_checker": True, **config.kwargs}
-        make = partial(gym.make, find_spec(config.id), **kwargs)
+        make = partial(gym.make, spec, **{"disable_env_checker": True, **config.kwargs})
     wrappers = [_wrapper("env.preprocessing", entry) for entry in config.preprocessing]
     wrappers += [_wrapper("env.wrappers", entry) for entry in config.wrappers]
-    return partial(_build, config.id, make, wrappers)
+    return Factory(config.id, make, wrappers)
 
 
-def _names_a_function(env_id: str) -> bool:
+def vector_form(make: EnvFactory) -> VectorForm | None:
+    """Where `make`, which has been called, stands for a vector environment."""
+    return make.vector if isinstance(make, Factory) else None
+
+
+def fixed_num_envs(config: EnvConfig) -> int | None:
+    """The size of a vector environment whose function chooses that itself."""
+    if not names_a_function(config.id):
+        return None
+    make = env_factory(config)
+    make().close()
+    return make.vector.fixed_size if make.vector else None
+
+
+def names_a_function(env_id: str) -> bool:
     """`module:function`, as a run made by `dqn.fit(function)` records it."""
+    if names.was_passed(env_id):
+        return True
     if not re.fullmatch(r"[\w.]+:[\w.]+", env_id):
         return False
     try:
@@ -85,7 +130,7 @@ def _wrapper(key: str, entry: str | dict[str, Any]) -> Callable[[gym.Env], gym.E
     return partial(wrapper, **kwargs)
 
 
-def _build(env_id: str, make: EnvFactory, wrappers: list[Callable[[gym.Env], gym.Env]]) -> gym.Env:
+def _build(env_id: str, make: Callable[[], Any]) -> gym.Env | VectorEnv:
     try:
         env = make()
     except gym.error.DependencyNotInstalled as error:
@@ -98,10 +143,8 @@ def _build(env_id: str, make: EnvFactory, wrappers: list[Callable[[gym.Env], gym
         raise UserError(f"env.kwargs: {str(error).partition(' was raised')[0]}") from error
     is_old = any(base.__module__ == "gym.core" for base in type(env).__mro__)
     require(
-        isinstance(env, gym.Env),
+        isinstance(env, gym.Env | VectorEnv),
         f"{env_id} gave a {type(env).__name__}, not a gymnasium.Env"
         + ": it has the old Gym interface" * is_old,
     )
-    for wrap in wrappers:
-        env = wrap(env)
     return env

@@ -14,7 +14,7 @@ from dqn.envs.plain_data import name_of
 # Their objects hold nothing of the task, so a new environment's own will do.
 _STATELESS = ("_thread", "threading", "logging", "tempfile", "weakref", "pygame", "tqdm")
 # Their objects hold one episode, which a replay rebuilds.
-_SIMULATORS = ("ale_py", "Box2D", "mujoco")
+_SIMULATORS = ("ale_py", "Box2D", "envpool", "mujoco")
 _PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 
 
@@ -27,6 +27,8 @@ def is_plain_class(kind: type) -> bool:
     package = package_of(kind)
     if package in (*_STATELESS, *_SIMULATORS) or kind.__new__ is not object.__new__:
         return False
+    if issubclass(kind, gym.vector.AsyncVectorEnv):
+        return False
     if issubclass(kind, gym.Env):  # whatever its hooks: EzPickle, for one, drops all state
         return True
     has_hooks = any(getattr(kind, hook) is not getattr(object, hook) for hook in _PICKLING_HOOKS)
@@ -34,6 +36,8 @@ def is_plain_class(kind: type) -> bool:
 
 
 def is_simulator(thing: Any) -> bool:
+    if isinstance(thing, gym.vector.AsyncVectorEnv):  # Its state is in other processes.
+        return True
     return any(package_of(kind) in _SIMULATORS for kind in type(thing).__mro__)
 
 

@@ -52,7 +52,11 @@ class RestorableEnv:
         self._outcome = result[:2]
         return result
 
-    def save(self) -> dict[str, Any]:
+    def has_hidden_state(self) -> bool:
+        """Whether only a replay can bring it back."""
+        return self._attributes.has_simulator or bool(self._attributes.unseen)
+
+    def save(self, replay_only_if_needed: bool = False) -> dict[str, Any]:
         attributes = self._attributes
         looks, made_with = attributes.resumed(attributes.look()), attributes.made_with
         values = {
@@ -62,8 +66,13 @@ class RestorableEnv:
             and (look.size <= MAX_UNCHANGED_BYTES or look.checksum != made_with.get(name))
         }
         checksums = {name: look.checksum for name, look in looks.items()}
+        left_out = checksums.keys() - values.keys()
+        is_whole = all(checksums[name] == made_with.get(name) for name in left_out)
+        episode = None
+        if not (replay_only_if_needed and is_whole) or self.has_hidden_state():
+            episode = attributes.copy((self._before_reset, self._actions, self._outcome))
         return {
-            "episode": attributes.copy((self._before_reset, self._actions, self._outcome)),
+            "episode": episode,
             "values": attributes.copy(values),
             "record": pickle.dumps(
                 (made_with, checksums, attributes.has_simulator, sorted(attributes.unseen))

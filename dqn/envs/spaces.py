@@ -67,6 +67,19 @@ class Leaf:
         except (KeyError, IndexError, TypeError):
             raise UserError(f"{self.name} is missing") from None
 
+    def read(self, observation: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """This part of an observation, or of a batch of them, which must have `shape`."""
+        value = np.asarray(self.pick(observation) if self.path else observation)
+        if value.shape != shape:
+            raise UserError(f"{self.name} has shape {value.shape}; its space has {shape}")
+        if value.dtype != self._stored_dtype:
+            self.check_conversion(value)
+        return value
+
+    @cached_property
+    def _stored_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype)
+
     def describe_space(self) -> str:
         values = f" from {self.low} to {self.high}" if self.kind == "discrete" else ""
         return f"{self.name} of shape {tuple(self.shape)}{values}"

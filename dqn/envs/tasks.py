@@ -7,8 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import SyncVectorEnv
 
 from dqn.envs.attributes import layers
+from dqn.envs.vector.adapters import Adapter, KeepsOptions
+from dqn.envs.vector.rows import vector_layers
+from dqn.envs.vector.single import FirstRow
 
 # Wrappers that leave the rewards, the moves and the true ends of episodes alone.
 _KEEP_THE_TASK = (
@@ -18,25 +23,48 @@ _KEEP_THE_TASK = (
     gym.wrappers.PassiveEnvChecker,
     gym.wrappers.RecordEpisodeStatistics,
     gym.wrappers.TimeLimit,
+    *(gym.vector.VectorObservationWrapper, gym.wrappers.vector.RecordEpisodeStatistics),
+    *(Adapter, KeepsOptions),
 )
-_NOT_OF_THE_TASK = ("render_mode", "max_episode_steps", "disable_env_checker")
+_NOT_OF_THE_TASK = (
+    "render_mode",
+    "max_episode_steps",
+    "disable_env_checker",
+    "num_envs",
+    "vectorization_mode",
+    "vector_kwargs",
+)
 
 
 def task_of(env: gym.Env) -> dict[str, Any]:
     """Its id or class, the arguments that are not the usual ones, and the wrappers that count."""
-    *wrappers, inner = layers(env)
+    *wrappers, inner = _all_layers(env)
+    spec = inner.spec if isinstance(inner.spec, EnvSpec) else None  # envpool has another kind
     return {
-        "id": inner.spec.id if inner.spec else type(inner).__qualname__,
-        "kwargs": unusual_arguments(env, inner.spec.kwargs if inner.spec else {}),
+        "id": spec.id if spec else type(inner).__qualname__,
+        "kwargs": unusual_arguments(inner, spec.kwargs if spec else {}),
         "wrappers": [type(x).__name__ for x in wrappers if not isinstance(x, _KEEP_THE_TASK)],
     }
+
+
+def _all_layers(env: gym.Env) -> list[Any]:
+    """Those of a vector environment too, down to its first plain one if it has that here."""
+    *found, inner = layers(env)
+    if not isinstance(inner, FirstRow):
+        return [*found, inner]
+    *wrappers, vector = vector_layers(inner.vector)
+    return (
+        [*found, *wrappers, *layers(vector.envs[0])]
+        if isinstance(vector, SyncVectorEnv)
+        else [*found, *wrappers, vector]
+    )
 
 
 def unusual_arguments(env: gym.Env, kwargs: Mapping[str, Any]) -> dict[str, str]:
     """Those of `kwargs` that are neither registered with `env` nor its defaults, as text."""
     inner = env.unwrapped
     usual = {key: each.default for key, each in inspect.signature(type(inner)).parameters.items()}
-    if inner.spec and inner.spec.id in gym.registry:
+    if isinstance(inner.spec, EnvSpec) and inner.spec.id in gym.registry:
         usual |= gym.registry[inner.spec.id].kwargs
     return {
         key: _text(value)
@@ -69,8 +97,10 @@ def reward_threshold(env: gym.Env, cap: int | None, default_cap: int) -> float |
 
 
 def warn_of_running_statistics(env: gym.Env) -> None:
-    for layer in layers(env):
-        if isinstance(layer, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+    names = ("NormalizeObservation", "NormalizeReward")
+    kinds = tuple(getattr(x, name) for x in (gym.wrappers, gym.wrappers.vector) for name in names)
+    for layer in _all_layers(env):
+        if isinstance(layer, kinds):
             warnings.warn(
                 f"{type(layer).__name__} starts its statistics again in every evaluation, which "
                 "distorts the scores: leave it out, as the agent does its own scaling",

@@ -15,23 +15,10 @@ import numpy as np
 
 from dqn.common.errors import UserError
 from dqn.common.signals import STOP_SIGNALS
-from dqn.envs.batch import EnvBatch, Envs, Outcome
+from dqn.envs.batch import EnvBatch, Outcome
 from dqn.envs.make import EnvFactory
 from dqn.envs.restore import seed_global_random
 from dqn.envs.spaces import Interface, Observations
-
-
-def start_envs(
-    make: EnvFactory,
-    interface: Interface,
-    env_seeds: Sequence[int],
-    owners: Sequence[int],
-    num_workers: int,
-    resumable: bool = True,
-) -> Envs:
-    if num_workers == 0:
-        return EnvBatch(make, interface, env_seeds, owners, resumable)
-    return WorkerPool(make, interface, env_seeds, owners, num_workers, resumable)
 
 
 class WorkerPool:

@@ -65,7 +65,7 @@ class Experience(NamedTuple):
         return Step(
             nest(interface.paths, [array[rows] for array in self.observation]),
             *(self.choice.action[rows], outcome.reward[rows], nest(interface.paths, following)),
-            *(outcome.terminated[rows], outcome.truncated[rows], outcome.info[rows]),
+            *(outcome.terminated[rows], outcome.truncated[rows], list(outcome.info[rows])),
             *(self.choice.q[index], np.arange(self.index.start, self.index.stop)),
         )
 

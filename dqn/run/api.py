@@ -23,18 +23,18 @@ NAMED_PARTS = ("losses", "extra_networks", "replay.fields")
 
 
 def fit(
-    env: str | Callable[[], gym.Env] | None = None,
+    env: str | Callable[..., gym.Env | gym.vector.VectorEnv] | None = None,
     *,
     folder: str | os.PathLike | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train on a Gymnasium id, or on a function that makes an environment.
+    """Train on a Gymnasium id, or on a function that makes a plain or a vector environment.
 
     `settings` are the command's keys. Nested ones go as `network={"hidden": [32]}` or as
     `**{"network.hidden": [32]}`. A part of your own may be the object itself.
     """
-    if isinstance(env, gym.Env):
+    if isinstance(env, gym.Env | gym.vector.VectorEnv):
         raise UserError("each seed needs environments of its own: pass a function that makes one")
     given = _as_config(settings if env is None else {"env.id": env, **settings}, "", [])
     if resume := given.pop("resume", None):

@@ -14,9 +14,11 @@ from dqn.capture import Captured
 from dqn.common import names, parts
 from dqn.common.errors import require
 from dqn.config import Config, NetworkConfig, OptimizerConfig
-from dqn.envs.make import EnvFactory
+from dqn.envs.make import EnvFactory, vector_form
 from dqn.envs.spaces import Interface
-from dqn.envs.workers import start_envs
+from dqn.envs.start import form_to_train_on, require_no_workers, start_envs
+from dqn.envs.vector.named import named_form
+from dqn.envs.vectorised import vector_spec
 from dqn.exploration import RULES, Rule, boltzmann
 from dqn.learner import Learner, MakeOptimizer
 from dqn.losses import LOSSES, Conservative, TemporalDifference
@@ -148,8 +150,13 @@ def source(config: Config, agent: Agent, make: EnvFactory) -> Source:
     }
     env_seeds = Rng(config.seeds, "envs").new_seeds(config.num_envs)
     owners = np.repeat(config.seeds, config.num_envs).tolist()
+    interface, workers, vector = agent.q.interface, config.num_workers, vector_form(make)
+    require_no_workers(vector, workers)
+    if config.env.vector is not None:
+        vector = named_form(config.env, interface, threads=max(workers, 1))
+    vector, spec = form_to_train_on(vector), vector_spec(config.env)
     return Collector(
-        start_envs(make, agent.q.interface, env_seeds, owners, config.num_workers),
+        start_envs(make, interface, env_seeds, owners, workers, vector=vector, vector_spec=spec),
         sampler,
         cut_at_exploration=config.cut_at_exploration,
         clip_rewards=config.normalize.clip_rewards,

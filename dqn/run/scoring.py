@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,11 +14,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from dqn.common.errors import require
 from dqn.envs.batch import Envs
-from dqn.envs.make import EnvFactory
+from dqn.envs.make import EnvFactory, vector_form
 from dqn.envs.restore import global_random_state, seed_global_random, set_global_random_state
 from dqn.envs.spaces import Interface
+from dqn.envs.start import require_no_workers, start_envs
 from dqn.envs.vectorised import LEAST_EPISODES, OneEpisodeEach
-from dqn.envs.workers import start_envs
 from dqn.exploration import epsilon_greedy
 from dqn.networks.memory import Memory
 from dqn.networks.q_function import QFunction
@@ -55,6 +54,9 @@ class Evaluator:
     log_info: Sequence[str] = ()
     say: Callable[[str], None] = lambda line: None
 
+    def __post_init__(self) -> None:
+        require_no_workers(vector_form(self.make), self.num_workers)
+
     def __call__(
         self,
         q: QFunction,
@@ -64,6 +66,8 @@ class Evaluator:
     ) -> Scores:
         """Each environment plays a fixed quota, as the first episodes to end are the short ones."""
         width = min(episodes, self.num_envs)
+        if vector := vector_form(self.make):
+            width = vector.rows_to_play(episodes, width)
         count = len(self.seeds) * width
         envs = self._start(q.interface, rng, width, episodes)
         # Environment j of a seed plays that seed's episodes j, j + width, ...
@@ -75,7 +79,7 @@ class Evaluator:
         seed_index = np.arange(count) // width
         q.network.set_noise(None)
         memory = Memory(q, count)
-        active = fresh = np.ones(count, bool)
+        active = fresh = episode < episodes
         said_at = time.monotonic()
         with closing(envs):
             while active.any():
@@ -118,9 +122,12 @@ class Evaluator:
         if self.vector_spec and self.cap is None and width == episodes >= LEAST_EPISODES:
             return OneEpisodeEach(self.vector_spec, rng.new_seeds(), width)
         owners = np.repeat(self.seeds, width).tolist()
-        make = self.make if self.cap is None else partial(_with_cap, self.make, self.cap)
         return start_envs(
-            make, interface, rng.new_seeds(width), owners, self.num_workers, resumable=False
+            *(self.make, interface, rng.new_seeds(width), owners, self.num_workers),
+            resumable=False,
+            cap=self.cap,
+            vector=vector_form(self.make),
+            vector_spec=self.vector_spec,
         )
 
 
@@ -130,10 +137,6 @@ def episode_cap(env: gym.Env, wanted: int | None) -> int | None:
     while isinstance(layer, gym.Wrapper) and not isinstance(layer, gym.wrappers.TimeLimit):
         layer = layer.env
     return wanted or (None if isinstance(layer, gym.wrappers.TimeLimit) else DEFAULT_CAP)
-
-
-def _with_cap(make: EnvFactory, cap: int) -> gym.Env:
-    return gym.wrappers.TimeLimit(make(), cap)
 
 
 def info_numbers(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:

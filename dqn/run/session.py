@@ -14,7 +14,7 @@ from dqn.callbacks import Training
 from dqn.common import runs, terminal
 from dqn.common.errors import UserError, require
 from dqn.config import Config
-from dqn.envs import reading, tasks
+from dqn.envs import reading, start, tasks
 from dqn.envs.make import env_factory
 from dqn.envs.old_gym import require_new_reset
 from dqn.envs.spaces import Interface
@@ -48,6 +48,8 @@ def run(
             cap = episode_cap(env, config.eval.max_episode_steps)
             task, threshold = tasks.task_of(env), tasks.reward_threshold(env, cap, DEFAULT_CAP)
             tasks.warn_of_running_statistics(env)
+        if make.vector and make.vector.fixed_size:
+            _take_num_envs(config, make.vector.fixed_size, resume)
         if config.eval.video:
             video.require_picture(config.env)
         agent, device = set_up.agent_on_hardware(
@@ -73,8 +75,10 @@ def run(
             runs.write_config(folder, "dqn", asdict(config))
         else:
             stack.enter_context(runs.new_run(folder, "dqn", asdict(config)))
+        form = start.describe(getattr(source, "envs", None), config.steps // config.num_envs)
         if not quiet:
-            print(_opening(config, agent, preset or "as the run began", device, folder), flush=True)
+            words = _opening(config, agent, preset or "as the run began", form, device, folder)
+            print(words, flush=True)
         monitor.open(training, folder, asdict(config), saved["events"] if saved else None, quiet)
         del saved, policies
         if not config.dataset and config.learning_starts >= config.steps:
@@ -95,6 +99,15 @@ def run(
     if training.diverged and not config.allow_divergence:
         raise results.Diverged("; ".join(training.diverged.values()), finished)
     return finished
+
+
+def _take_num_envs(config: Config, size: int, resume: bool) -> None:
+    require(
+        size == config.num_envs or not resume,
+        f"the vector environment had {config.num_envs} rows, and now has {size}: start a new run",
+    )
+    config.num_envs = size
+    config.validate()
 
 
 def _checkpoint(config: Config, folder: Path) -> dict[str, Any] | None:
@@ -144,14 +157,17 @@ def _restore(
         warnings.warn(message, stacklevel=1)
 
 
-def _opening(config: Config, agent: Agent, preset: str, device: str, folder: Path) -> str:
+def _opening(
+    config: Config, agent: Agent, preset: str, form: str | None, device: str, folder: Path
+) -> str:
     first, last = config.seeds[0], config.seeds[-1]
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
-    start = f", from step {agent.steps:,}" if agent.steps else ""
+    since = f", from step {agent.steps:,}" if agent.steps else ""
+    vector = f"  vector: {config.num_envs} environments for each seed, in {form}\n" if form else ""
     return (
-        f"{config.env.id}, agent {config.agent}, {seeds}, {config.steps:,} steps{start}\n"
+        f"{config.env.id}, agent {config.agent}, {seeds}, {config.steps:,} steps{since}\n"
         f"  preset: {preset}\n  observation: {reading.describe(agent.q.interface)}\n"
-        f"  device: {device}\n  folder: {terminal.shown(folder)}"
+        f"{vector}  device: {device}\n  folder: {terminal.shown(folder)}"
     )
 
 
