@@ -13,7 +13,8 @@ from dqn.envs.make import EnvFactory
 from dqn.envs.spaces import Interface
 from dqn.envs.vector.adapters import place_cart
 
-LEAST_EPISODES = 10  # Fewer are quicker one by one.
+# Fewer are quicker one by one.
+LEAST_ENVS, LEAST_EPISODES = 8, 10
 
 
 def vector_spec(config: EnvConfig) -> EnvSpec | None:
@@ -27,7 +28,7 @@ def vector_spec(config: EnvConfig) -> EnvSpec | None:
 
 def is_quicker_together(spec: EnvSpec, rows: int) -> bool:
     """And as exact: another Gymnasium or processor may not give the two forms the same numbers."""
-    if rows < LEAST_EPISODES:
+    if rows < LEAST_ENVS:
         return False
     plain: Any = gym.make(spec, disable_env_checker=True)
     vector: Any = gym.make_vec(spec, rows, "vector_entry_point")

@@ -361,6 +361,21 @@ def test_a_factory_of_envpools_gets_the_runs_seeds(brief):
     assert brief(make, **SHORT).scores[0] >= 8
 
 
+@needs_envpool
+def test_envpools_game_goes_on_after_a_lost_life():
+    import envpool
+
+    def make(num_envs):
+        return envpool.make_gymnasium("Breakout-v5", num_envs=num_envs, episodic_life=True)
+
+    made, interface = factory(make)
+    envs, lives = VectorBatch(made.vector, interface, [0], [0]), []
+    while len(lives) < 2:
+        step = envs.step(np.array([1]))
+        lives += [step.info[row]["lives"] for row in step.ended]
+    assert lives == [4, 3]
+
+
 def test_ale_pys_own_form_shows_the_plain_forms_frames():
     kwargs = {"frameskip": 1, "repeat_action_probability": 0.0, "max_num_frames_per_episode": 32}
     wrappers = [

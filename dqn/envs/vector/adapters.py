@@ -56,14 +56,25 @@ class Pool(Adapter):
     def __init__(self, pool: Any) -> None:
         require(not pool.is_async, "envpool must step all its environments: leave out batch_size")
         super().__init__(pool)
+        self._ended = np.zeros(pool.num_envs, bool)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        result = self.env.step(actions)
+        self._actions, self._ended = actions, result[2] | result[3]
+        return result
 
     def reset(self, *, seed: Any = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._make_again([each % NATIVE_SEEDS for each in seed])
         if not options:
+            self._ended[:] = False
             return self.env.reset()
         [rows] = options["reset_mask"].nonzero()
-        observation, info = self.env.reset(rows)
+        if self._ended[rows].all():  # Unlike its reset, this goes on with a game after a lost life.
+            observation, *_, info = self.env.step(self._actions[rows], rows)
+        else:
+            observation, info = self.env.reset(rows)
+        self._ended[rows] = False
         position = np.zeros(len(options["reset_mask"]), int)  # The other rows are not read.
         position[info["env_id"]] = np.arange(len(rows))
         return _taken(observation, position), _taken(info, position)
