@@ -1,5 +1,6 @@
 """One vector environment, whose rows begin a new episode in the step that ends the last."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -75,7 +76,8 @@ class Group(gym.Env):
         return self.observation, reward, False, False, details
 
     def close(self) -> None:
-        self.vector.close()
+        with contextlib.suppress(BrokenPipeError, EOFError):  # Ctrl-C has ended its processes.
+            self.vector.close()
 
     def _checked(self, reward: Any, terminated: Any, truncated: Any) -> tuple[np.ndarray, ...]:
         """Copies, as the environment may reuse its arrays."""
