@@ -151,8 +151,8 @@ def check_observations(
     interface: Interface, observations: Observations, owners: Sequence[int]
 ) -> None:
     """`owners` holds the seed of each row. Without the masks, only the leaves are checked."""
-    for leaf, array in zip(interface.leaves, observations, strict=False):
-        if fault := leaf.first_fault(array):
+    for position, leaf in enumerate(interface.leaves):
+        if fault := leaf.first_fault(observations[position]):
             raise UserError(f"seed {owners[fault[0]]}: {fault[1]}")
     if len(observations) > len(interface.leaves):
         legal = observations[-1].any(axis=1)

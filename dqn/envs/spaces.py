@@ -105,7 +105,7 @@ class Leaf:
             good, cause = np.isfinite(rows), "holds a NaN or an infinity"
         else:
             return None
-        if np.count_nonzero(good) == good.size:  # several times quicker than `all`
+        if 0 not in good.tobytes():  # several times quicker than `all`
             return None
         return int(np.argwhere(~good)[0, 0]), f"{self.name} {cause}"
 

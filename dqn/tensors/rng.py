@@ -33,8 +33,9 @@ class Rng:
             self._give_back_unused()
             size = max(count, AHEAD)
             self._block = np.array([np.random.Generator(bits).random(size) for bits in self._bits])
+        numbers = self._block[:, self._used : self._used + count]
         self._used += count
-        return self._block[:, self._used - count : self._used].reshape(len(self._bits), *shape)
+        return numbers if len(shape) == 1 else numbers.reshape((len(numbers), *shape))
 
     def normal(self, *shape: int) -> np.ndarray:
         """By the Box-Muller transform, so that every number drawn is a uniform one."""
