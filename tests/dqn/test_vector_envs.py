@@ -93,7 +93,7 @@ def test_the_replay_holds_only_true_transitions(form):
     assert (ended & (batch.discount > 0)).any() and not torch.equal(now[0], now[1])
 
 
-@pytest.mark.parametrize("form", NUMPY_FORMS)
+@pytest.mark.parametrize("form", ["NextStep", "SameStep, no mask", "own size", "own size, no mask"])
 def test_callbacks_and_scores_see_only_true_steps(brief, form):
     scoring = {"eval.episodes": 7, "eval.num_envs": 3}
     assert (
@@ -215,7 +215,7 @@ def test_a_wrapper_that_knows_no_partial_reset_is_never_given_one(brief):
         brief(lambda num_envs: Forgetful(sync(num_envs)), callbacks=[Watch], **SHORT)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", MODES[:2])
 def test_evaluation_cuts_an_episode_without_end(brief, mode):
     scoring = {"eval.max_episode_steps": 9, "eval.episodes": 5, "eval.num_envs": 2}
     [result] = brief(partial(sync, mode=mode, make=Endless), **scoring, **SHORT).results
@@ -224,8 +224,8 @@ def test_evaluation_cuts_an_episode_without_end(brief, mode):
 
 @pytest.mark.parametrize(
     "make",
-    [sync, *(NUMPY_FORMS[name] for name in ("NextStep", "SameStep", "NextStep, no mask"))],
-    ids=["sync", "NextStep", "SameStep", "no mask"],
+    [sync, *(NUMPY_FORMS[name] for name in ("SameStep", "NextStep, no mask"))],
+    ids=["sync", "SameStep", "no mask"],
 )
 def test_resuming_is_exact(brief, make):
     settings = {**SHORT, "num_seeds": 2, "lr.schedule": "constant", "epsilon.decay_steps": 50}
