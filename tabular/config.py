@@ -51,7 +51,7 @@ class Config:
     expected: bool = False  # td for Q: average over the next action rather than sample it
     visits: str = "first"
     truncated_episodes: str = "bootstrap"
-    importance_sampling: str = "weighted"
+    importance_sampling: str | None = None
     trace_decay: float = 0.8  # lambda
     traces: str = "accumulating"
     improve_every_episodes: int | None = None  # None: after every update
@@ -108,6 +108,8 @@ _LONG_HORIZON = (1.0, "decay_visits", 100.0)
 _NOISY_RETURNS = (1.0, "decay_visits", 20.0)
 # An on-policy method learns the cost of its own exploring, and a wild start is slow to unlearn.
 _GENTLE = (0.1, "decay_visits", 5000.0)
+# Off-policy, exploring costs nothing, and a whole return needs more tries than one step does.
+_THOROUGH = (1.0, "decay_visits", 5000.0)
 # By visits, rare states would stay random, and spoil every whole return that passes through them.
 _EVERYWHERE_ALIKE = (1.0, "decay_steps", 100_000.0)
 
@@ -134,7 +136,7 @@ METHODS = {
         most_epsilon=0.5,
     ),
     "off_policy_mc_control": Method(
-        "control", (*_EPISODES, *_SAMPLING), offline=True, epsilon=_GENTLE
+        "control", (*_EPISODES, *_SAMPLING), offline=True, epsilon=_THOROUGH
     ),
     "sarsa": _SARSA,
     "expected_sarsa": _SARSA,
@@ -150,7 +152,6 @@ _CHOICES = {
     "estimate": ("V", "Q"),
     "visits": ("first", "every"),
     "truncated_episodes": ("bootstrap", "discard"),
-    "importance_sampling": ("weighted", "ordinary"),
     "traces": ("accumulating", "replacing"),
     "source": ("auto", "env", "model"),
 }
@@ -212,6 +213,9 @@ def checked(config: Config) -> Config:
     require_range("trace_decay", config.trace_decay, 0, 1)
     require_range("risk", config.risk, 0)
     require_range("prior_count", config.prior_count, 0, above=True)
+    if config.importance_sampling is not None:
+        choices = ("weighted", "ordinary", *["clipped"] * _may_clip(config))
+        require_choice("importance_sampling", config.importance_sampling, choices)
     if config.decimal is not None:
         require_choice("decimal", config.decimal, DECIMAL_MARKS)
 
@@ -227,7 +231,7 @@ def checked(config: Config) -> Config:
     epsilon_of(config)
     step_size = step_size_of(config)
     require(
-        not uses_weighted_sampling(config) or step_size.decay_visits is not None,
+        sampling_of(config) != "weighted" or step_size.decay_visits is not None,
         "weighted importance sampling puts its weights in the step size, so that must decay by "
         "visits: set step_size.decay_visits, or importance_sampling=ordinary",
     )
@@ -237,6 +241,7 @@ def checked(config: Config) -> Config:
 def written_out(config: Config) -> dict[str, Any]:
     """The settings for config.yaml, with the schedules that a learner really uses."""
     settings = {**vars(config), "env": vars(config.env)}
+    settings["importance_sampling"] = sampling_of(config) or "weighted"
     if config.learns_online:
         settings["step_size"] = _keys_of(step_size_of(config), "robbins_monro")
         if explores(config):
@@ -296,8 +301,16 @@ def samples_importance(config: Config) -> bool:
     return (config.behaviour if config.dataset is None else config.policy) is not None
 
 
-def uses_weighted_sampling(config: Config) -> bool:
-    return samples_importance(config) and config.importance_sampling == "weighted"
+def sampling_of(config: Config) -> str | None:
+    """The kind of importance sampling, if there is any."""
+    if not samples_importance(config):
+        return None
+    return config.importance_sampling or ("clipped" if _may_clip(config) else "weighted")
+
+
+def _may_clip(config: Config) -> bool:
+    """Clipping leans on Q, which one pass through a dataset would leave unsettled."""
+    return config.method == "off_policy_mc_control" and config.dataset is None
 
 
 def epsilon_of(config: Config) -> CountSchedule:

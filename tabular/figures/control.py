@@ -112,7 +112,11 @@ def measure_blackjack() -> dict[str, Any]:
         return watch(from_there, 400, SAMPLING_EPISODES, lambda run: run.V[state], **own)
 
     learner = Learner(
-        "Blackjack-v1", "off_policy_mc_control", behaviour="uniform", step_size="average"
+        "Blackjack-v1",
+        "off_policy_mc_control",
+        behaviour="uniform",
+        step_size="average",
+        importance_sampling="weighted",
     )
     return {
         "truth": tabular.start_value(from_there, 1, policy),

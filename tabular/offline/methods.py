@@ -1,15 +1,20 @@
 """Batch Monte Carlo, TD and Q-learning: all of the data, again and again, until nothing moves."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
 from dqn.common.errors import UserError, require
 from tabular import exact
-from tabular.config import Config, evaluates_policy, learns_q, samples_importance
+from tabular.config import Config, evaluates_policy, learns_q, samples_importance, sampling_of
 from tabular.mdp import SUM_TOLERANCE
 from tabular.offline.dataset import Dataset
 from tabular.policies import as_policy, greedy_values, normalised, policy_values, require_coverage
 from tabular.tables import Tables, given_table
+
+SETTLED = 1e-10  # a change, as a share of the largest value
+PATIENCE = 20  # passes in which it does not shrink
 
 
 def temporal_difference(data: Dataset, config: Config, gamma: float) -> tuple[Tables, int]:
@@ -48,15 +53,19 @@ def temporal_difference(data: Dataset, config: Config, gamma: float) -> tuple[Ta
 def monte_carlo(data: Dataset, config: Config, gamma: float) -> tuple[Tables, int]:
     """The mean of the returns, where batch updates would settle: the online rule, replayed.
 
-    Truncated episodes are left out, since nothing in the data says how they would have gone on.
+    A truncated episode is completed with the estimate of its last state. To leave it out would
+    favour short episodes.
     """
     from tabular.online import rules  # Numba, which the other methods need not wait for
     from tabular.online.agent import new_agent, new_history
     from tabular.online.loop import replay_loop
 
-    data = data.complete_episodes()
+    if config.truncated_episodes == "discard":
+        data = data.complete_episodes()
     steps = len(data.transitions)
-    require(steps, "no episode in the dataset terminates, so it has no returns: use method=td")
+    require(
+        steps, "no episode in the dataset terminates, so truncated_episodes=discard leaves none"
+    )
     history = new_history(steps)
     history[:steps] = data.transitions
 
@@ -72,11 +81,43 @@ def monte_carlo(data: Dataset, config: Config, gamma: float) -> tuple[Tables, in
     averaging = Config(dataset=data, method=config.method, step_size="average")
     averaging.estimate, averaging.visits = "Q" if learns_q(config) else "V", config.visits
     if samples_importance(config):
-        averaging.policy, averaging.importance_sampling = target, config.importance_sampling
-    agent = new_agent(averaging, gamma, steps, 0, values, None, target, history)
-    replay_loop(rules.monte_carlo)(agent, steps)
-    require(not agent.clock["diverged"], "the ratios overflow: use importance_sampling=weighted")
-    return agent.tables(), int(agent.clock["updates"])
+        averaging.policy, averaging.importance_sampling = target, sampling_of(config)
+    cut = np.flatnonzero(data.transitions["truncated"])
+    last_states, last_rewards = history["next_state"][cut], history["reward"][cut]
+    history["terminated"][cut], history["truncated"][cut] = True, False
+
+    def replayed(rest: np.ndarray) -> tuple[np.ndarray, tuple[Tables, int]]:
+        history["reward"][cut] = last_rewards + gamma * rest
+        agent = new_agent(averaging, gamma, steps, 0, values.copy(), None, target, history)
+        replay_loop(rules.monte_carlo)(agent, steps)
+        require(
+            not agent.clock["diverged"], "the ratios overflow: use importance_sampling=weighted"
+        )
+        tables = agent.tables()
+        return tables.V[last_states], (tables, int(agent.clock["updates"]))
+
+    result, has_settled = _until_settled(replayed, len(cut), len(set(last_states)))
+    require(
+        has_settled or target is None,  # A greedy policy may swap between near ties for ever.
+        "the values that complete the truncated episodes do not settle: set gamma below 1, "
+        "truncated_episodes=discard, or method=td",
+    )
+    return result
+
+
+def _until_settled[T](
+    again: Callable[[np.ndarray], tuple[np.ndarray, T]], size: int, longest_chain: int
+) -> tuple[T, bool]:
+    """Feeds `again` the numbers that it gave, from zeros, for as long as their change shrinks."""
+    numbers, least_change, stalled = np.zeros(size), np.inf, 0
+    while stalled < longest_chain + PATIENCE:
+        before, (numbers, result) = numbers, again(numbers)
+        change = np.abs(numbers - before).max(initial=0)
+        if change <= SETTLED * np.abs(numbers).max(initial=0):
+            return result, True
+        stalled = 0 if change < least_change * (1 - 1e-6) else stalled + 1
+        least_change = min(least_change, change)
+    return result, False
 
 
 def data_policy(data: Dataset, config: Config) -> np.ndarray:

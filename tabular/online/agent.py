@@ -15,8 +15,8 @@ from tabular.config import (
     option,
     risk_of,
     samples_importance,
+    sampling_of,
     step_size_of,
-    uses_weighted_sampling,
 )
 from tabular.tables import Tables
 
@@ -98,6 +98,7 @@ class Options(NamedTuple):
     discards_truncated: bool
     off_policy: bool
     weighted: bool
+    clipped: bool
     replacing_traces: bool
 
 
@@ -165,7 +166,8 @@ def new_agent(
         every_visit=get("visits") == "every",
         discards_truncated=get("truncated_episodes") == "discard",
         off_policy=samples_importance(config),
-        weighted=uses_weighted_sampling(config),
+        weighted=sampling_of(config) == "weighted",
+        clipped=sampling_of(config) == "clipped",
         replacing_traces=get("traces") == "replacing",
     )
     monte_carlo, dyna = "visits" in reads, "planning_steps" in reads

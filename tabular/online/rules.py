@@ -95,6 +95,9 @@ def monte_carlo(agent: Agent, last: Transition) -> None:
         step = at(agent, t)
         state, action = step["state"], step["action"]
         G = step["reward"] + options.gamma * G
+        if options.clipped:
+            G = clipped_update(agent, t, G)
+            continue
         if options.off_policy and not options.learns_q:
             rho *= target_probability(agent, state, action) / step["action_prob"]
         if options.every_visit or agent.first_visit[state, column(agent, action)] == t:
@@ -104,6 +107,22 @@ def monte_carlo(agent: Agent, last: Transition) -> None:
                 move_towards(agent, state, action, G, rho)  # sum rho G / sum rho
         if options.off_policy and options.learns_q:
             rho *= target_probability(agent, state, action) / step["action_prob"]
+
+
+@compiled
+def clipped_update(agent: Agent, t: int, G: float) -> float:
+    """Move Q(S, A) towards G, and pass back V(S) + min(1, rho) [G - Q(S, A)] in place of G.
+
+    That is the return with a control variate (7.4), whose ratio is clipped as in Retrace (Munos et
+    al. 2016). After an exploratory action the estimate stands in, so no step is thrown away.
+    """
+    step = at(agent, t)
+    state, action = step["state"], step["action"]
+    rho = min(1.0, target_probability(agent, state, action) / step["action_prob"])
+    passed_back = expected_value(agent, state) + rho * (G - agent.values[state, action])
+    if agent.options.every_visit or agent.first_visit[state, action] == t:
+        move_towards(agent, state, action, G, 1.0)
+    return passed_back
 
 
 # Eligibility traces

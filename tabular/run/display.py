@@ -90,10 +90,10 @@ def _notes(config: Config, results: list[Any]) -> list[str]:
     notes = list(results[0].get("notes", ()))
     monte_carlo = is_monte_carlo(config)
     if monte_carlo and (cut := total("truncated_episodes")):
-        left_out = config.dataset is not None or config.truncated_episodes == "discard"
+        left_out = config.truncated_episodes == "discard"
         fate = "left out" if left_out else "completed with the estimate of their last state"
         notes.append(f"{cut:,} of {total('episodes'):,} episodes were truncated, and {fate}")
-    if not monte_carlo and (cut := total("episodes_cut_in_unknown_states")):
+    if config.truncated_episodes != "discard" and (cut := total("episodes_cut_in_unknown_states")):
         notes.append(
             f"{cut:,} episodes stop in states that the data never leaves; those count as 0"
         )

@@ -89,7 +89,8 @@ def test_an_action_is_explored_in_inverse_proportion_to_its_cost():
         ("sarsa", {"improve_every_episodes": 50}),
         ("mc_control", {"improve_every_episodes": 50, "visits": "every"}),
         ("q_learning", {"behaviour": "uniform"}),
-        ("off_policy_mc_control", {"behaviour": near_optimal()}),
+        ("off_policy_mc_control", {"behaviour": "uniform"}),
+        ("off_policy_mc_control", {"behaviour": near_optimal(), "importance_sampling": "weighted"}),
         (
             "off_policy_mc_control",
             {

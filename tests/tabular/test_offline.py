@@ -96,14 +96,20 @@ def test_an_action_that_the_data_lacks_is_never_chosen(method):
     assert tables.policy.tolist() == [[1, 0], [0, 1], [0, 0]]
 
 
-def test_a_truncated_episode_is_no_return_for_mc_and_bootstraps_for_td():
+def test_a_truncated_episode_is_completed_with_the_estimate_of_its_last_state():
     data = dataset(
         (0, "A", 0, 1, "B", False), (1, "A", 0, 1, "B", False), (1, "B", 0, 4, "B", True)
     )
     for method in ("mc", "td"):
         assert tabular.solve(dataset=data, method=method, gamma=1).V.tolist() == [5, 4]
-    with pytest.raises(UserError, match="no episode in the dataset terminates"):
-        tabular.solve(dataset=dataset((0, 0, 0, 1, 0, False)), method="mc")
+    # The state pays 1 and goes on half of the time. Each episode is cut after a step.
+    halves = dataset((0, 0, 0, 1, 0, False, 1), (1, 0, 0, 1, 0, True, 1))
+    for method in ("mc", "off_policy_mc_control"):
+        for fate, value in (("bootstrap", 2), ("discard", 1)):
+            tables = tabular.solve(dataset=halves, method=method, gamma=1, truncated_episodes=fate)
+            assert pytest.approx([value]) == tables.V
+    with pytest.raises(UserError, match="do not settle"):
+        tabular.solve(dataset=dataset((0, 0, 0, 1, 0, False)), method="mc", gamma=1)
 
 
 def test_a_continuing_task_needs_a_discount():

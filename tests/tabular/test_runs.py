@@ -120,7 +120,10 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(arguments, cause):
         ({"epsilon.decay_steps": 5, "epsilon.decay_visits": 5}, "only one of"),
         ({"method": "mc", "n_step": 3}, "mc does not use n_step"),
         ({"method": "td", "expected": True}, "needs estimate=Q"),
-        ({"method": "off_policy_mc_control", "step_size": 0.1}, "importance_sampling=ordinary"),
+        (
+            {"method": "mc", "behaviour": "uniform", "step_size": 0.1},
+            "importance_sampling=ordinary",
+        ),
         ({"method": "sarsa", "dataset": "data.csv"}, "from a dataset, method is one of"),
         ({"record": True}, "set steps or episodes"),
         ({"initial_values": np.zeros((4, 16))}, r"the shape \(16, 4\)"),

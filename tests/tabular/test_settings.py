@@ -55,7 +55,6 @@ LAKE = {"env": "FrozenLake-v1"}
             ({"dataset": DATA, "method": "mc"}, *setting)
             for setting in {
                 "step_size": 0.1,
-                "truncated_episodes": "discard",
                 "importance_sampling": "ordinary",
                 "record": True,
             }.items()
