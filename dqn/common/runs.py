@@ -1,6 +1,7 @@
 """Run folders: config.yaml, each seed's result.json, and writes that never leave half a file."""
 
 import contextlib
+import hashlib
 import json
 import os
 import platform
@@ -22,6 +23,9 @@ CONFIG_FORMAT = 1
 RESULT_FORMAT = 1
 # The keys that users make up.
 OPEN_ENDED = re.compile(r"(\w[\w.]*kwargs|losses|extra_networks|replay\.fields|read_as)\..+")
+_MAY_NAME_A_FILE = re.compile(
+    r"env\.id|dataset|init_from|policy|behaviour|initial_values|prior_model|.*kwargs\..+"
+)
 _LOCK = ".lock"
 _RECORDED_PACKAGES = {
     "dqn": "deep-q-lab",
@@ -81,8 +85,28 @@ def _require_free(run: Path) -> None:
 
 def write_config(run: Path, command: str, config: Mapping[str, Any]) -> None:
     about = {"format": CONFIG_FORMAT, "command": command, **_provenance()}
+    about["files"] = file_digests(config)
     with atomic_write(run / "config.yaml") as file:
         yaml.safe_dump({**config, "about": about}, file, sort_keys=False, encoding="utf-8")
+
+
+def file_digests(config: Mapping[str, Any]) -> dict[str, str]:
+    """For each setting that names a file: a path alone does not tell that it has been edited."""
+    digests = {}
+    for key, value in flatten(config).items():
+        if isinstance(value, str) and _MAY_NAME_A_FILE.fullmatch(key):
+            path = os.path.expanduser(value)
+            if os.path.isfile(path):
+                with contextlib.suppress(OSError), open(path, "rb") as file:
+                    digests[key] = hashlib.file_digest(file, "sha256").hexdigest()[:8]
+    return digests
+
+
+def edited_files(run: Path, config: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+    """Key -> (digest when `run` began, digest now). Older runs recorded none."""
+    before = yaml.safe_load((run / "config.yaml").read_bytes())["about"].get("files", {})
+    now = file_digests(config)
+    return {key: (before[key], now[key]) for key in now if before.get(key, now[key]) != now[key]}
 
 
 def read_config(run: Path, command: str) -> dict[str, Any]:

@@ -86,6 +86,8 @@ def earlier_attempt(folder: Path, command: str, config: Mapping[str, Any]) -> st
     if not in_sweep() or not (folder / "config.yaml").exists():
         return None
     require_same(folder, runs.changed_settings(runs.read_config(folder, command), config))
+    for key, digests in runs.edited_files(folder, config).items():
+        require_same(folder, {f"the content of the file in {key}": digests})
     finished = len(list(folder.glob("seed-*/result.json"))) == config["num_seeds"]
     if finished:
         print(f"{folder.name}: already finished", flush=True)

@@ -43,6 +43,7 @@ def name_seeds(
     """Fill in `env` and `setting`."""
     seeds = [seed for seed in seeds if seed.config]
     _fill_absent_keys(seeds)
+    _tell_edited_files_apart(seeds)
     known = {key: None for seed in seeds for key in (*seed.config, *seed.origin)}
     for option, keys in (("by", by), ("ignore", ignore)):
         for key in keys:
@@ -133,6 +134,15 @@ def _fill_absent_keys(seeds: list[Seed]) -> None:
                 fill = [config[key] for config in configs if not config.get(key, True)][:1]
             for config in configs if fill else ():
                 config.setdefault(key, fill[0])
+
+
+def _tell_edited_files_apart(seeds: list[Seed]) -> None:
+    """Where one path has held different things, each gets its digest: maze.txt@3f9c01ab."""
+    named = [(seed, key) for seed in seeds for key in seed.files if key in seed.config]
+    for (key, path), same in grouped(named, lambda x: (x[1], str(x[0].config[x[1]]))).items():
+        if len({seed.files[key] for seed, _ in same}) > 1:
+            for seed, _ in same:
+                seed.config[key] = f"{path}@{seed.files[key]}"
 
 
 def _matcher(patterns: Sequence[str]) -> Callable[[str], Any]:

@@ -33,6 +33,7 @@ class Seed:
     command: str = ""  # dqn or tabular
     config: dict[str, Any] = field(default_factory=dict)  # under dotted keys
     origin: dict[str, Any] = field(default_factory=dict)  # its folder and commit, for by=
+    files: dict[str, str] = field(default_factory=dict)  # a digest for each key that names one
     result: dict[str, Any] = field(default_factory=dict)
     written: float = 0.0  # when result.json was
     scalars: dict[str, dict[int, float]] = field(default_factory=dict)
@@ -92,6 +93,7 @@ def _read_run(run: Path, group: str, tags: Collection[str]) -> list[Seed]:
         config = migrations.config(config) if about["command"] == "dqn" else config
         job.command, job.config = about["command"], runs.flatten(config)
         job.origin = {"folder": group, "commit": about.get("git_commit")}
+        job.files = dict(about.get("files", {}))
         numbers = range(config["seed"], config["seed"] + config["num_seeds"])
     except _DAMAGE as error:
         return [Seed(run, "unreadable", _damage("config.yaml", error))]

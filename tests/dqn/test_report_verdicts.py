@@ -35,6 +35,16 @@ def test_real_policies_that_never_end_are_counted(tmp_path):
     assert looping and (row.seeds, row.failed, row.left_out) == (20, looping, 0)
 
 
+def test_a_grid_that_is_edited_in_place_is_another_task(tmp_path):
+    maze = tmp_path / "maze.txt"
+    for number, rows_of_maze in enumerate(["S.G", "S.G", "S...G"]):
+        maze.write_text(rows_of_maze)
+        options = {"seed": number, "eval_episodes": 0, "plot": False, "quiet": True}
+        tabular.fit(maze, "value_iteration", folder=tmp_path / str(number), **options)
+        envs = dqn.report.load(tmp_path, score="start_value").envs
+        assert [env == str(maze) for env in envs] == ([True] if number < 2 else [False, False])
+
+
 def test_diverged_seeds_do_not_borrow_a_perfect_score(add, tmp_path):
     add([500] * 5, agent="vanilla"), add(["x"] * 5, agent="wild")
     table = rows(dqn.report.load(tmp_path), "A-v0")
