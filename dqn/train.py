@@ -53,7 +53,7 @@ def job(composed: DictConfig) -> float:
 
     side_by_side = sweeps.uses_plugin("launcher", "joblib")  # Their progress bars would collide.
     try:
-        session.run(config, folder, preset, quiet=side_by_side, pruner=sweeper.pruner_of_job())
+        session.run(config, folder, preset, side_by_side, sweeper.callbacks_of_job())
     except results.Diverged:
         return _score(folder, config)
     score = _score(folder, config)

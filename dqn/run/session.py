@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,11 @@ from dqn.tensors import memory
 
 
 def run(
-    config: Config, folder: Path, preset: str | None, quiet: bool = False, pruner: Any = None
+    config: Config,
+    folder: Path,
+    preset: str | None,
+    quiet: bool = False,
+    extra_callbacks: Sequence[Any] = (),
 ) -> results.Run:
     """Train in `folder`. `preset` words where the settings came from; None resumes that run."""
     resume = preset is None
@@ -63,8 +67,8 @@ def run(
         monitor, checkpoints, ending, diagnosis = set_up.add_callbacks(
             config, training, folder, make, cap, task, threshold
         )
-        if pruner:  # A search's callback, which is no setting of the run.
-            training.add(pruner)
+        for callback in extra_callbacks:  # They are no setting of the run.
+            training.add(callback)
         stack.enter_context(checkpoints.catching_signals())
         if resume:
             if saved:

@@ -62,6 +62,6 @@ def in_search() -> bool:
     return sweeps.uses_plugin("sweeper", SearchSweeper.__name__)
 
 
-def pruner_of_job() -> Pruner | None:
+def callbacks_of_job() -> list[Pruner]:
     bars = HydraConfig.get().sweeper.get("bars") if in_search() else None
-    return Pruner(bars) if bars else None
+    return [Pruner(bars)] if bars else []
