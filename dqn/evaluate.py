@@ -79,7 +79,7 @@ def _evaluations(
     from dqn.envs.old_gym import require_new_reset
     from dqn.envs.spaces import Interface
     from dqn.report import intervals
-    from dqn.run import video
+    from dqn.run import video, wrapper_statistics
     from dqn.run.policy import beside, load, policy_files
     from dqn.run.scoring import Evaluator, episode_cap
     from dqn.tensors.rng import Rng
@@ -93,6 +93,8 @@ def _evaluations(
             mismatch = policy.interface.mismatch(Interface.of(env))
             require(not mismatch, f"the policy does not fit {env_config.id}: {mismatch}")
             cap = episode_cap(env, config.max_episode_steps or trained.max_episode_steps)
+            normalizers, [known] = wrapper_statistics.names_in(env), policy.q.wrapper_statistics
+            wrapper_statistics.warn_of_distorted_scores(normalizers, known)
         # Occasion 0 holds the episodes behind result.json.
         rng, again = (Rng([seed], "final_evaluation", 1 + config.seed) for _ in range(2))
 

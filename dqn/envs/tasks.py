@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -94,18 +93,6 @@ def reward_threshold(env: gym.Env, cap: int | None, default_cap: int) -> float |
     limit = min(filter(None, [cap, *limits]), default=None)
     same_limit = limit == (registered.max_episode_steps or default_cap)
     return registered.reward_threshold if same_limit else None
-
-
-def warn_of_running_statistics(env: gym.Env) -> None:
-    names = ("NormalizeObservation", "NormalizeReward")
-    kinds = tuple(getattr(x, name) for x in (gym.wrappers, gym.wrappers.vector) for name in names)
-    for layer in _all_layers(env):
-        if isinstance(layer, kinds):
-            warnings.warn(
-                f"{type(layer).__name__} starts its statistics again in every evaluation, which "
-                "distorts the scores: leave it out, as the agent does its own scaling",
-                stacklevel=1,
-            )
 
 
 def _text(value: Any) -> str:

@@ -29,6 +29,8 @@ class QFunction(nn.Module):
         self.encoder, self.network = encoder, network
         self.register_buffer("reward_scale", torch.ones(num_seeds, 1))
         self.stand_in: list[nn.Module] = []  # A module here does the network's work, unsaved.
+        # Each seed's, of any wrappers that normalise. It has learned on what they give with those.
+        self.wrapper_statistics: list[dict[str, Any]] = [{} for _ in range(num_seeds)]
 
     @property
     def device(self) -> torch.device:

@@ -15,6 +15,7 @@ from dqn.common.runs import seed_folder
 from dqn.networks.q_function import QFunction
 from dqn.run.policy import BEST_POLICY_FILE, save_policy
 from dqn.run.scoring import Evaluator, Scores, known_mean, own_global_random
+from dqn.run.wrapper_statistics import of_each_seed
 from dqn.state import Stateful
 from dqn.tensors.rng import Rng
 
@@ -69,6 +70,9 @@ class Evaluations(Stateful):
         def play(each_step: Callable[[], None]) -> Scores:
             rng = Rng(run.agent.seeds, purpose, occasion)
             with own_global_random(run.agent.seeds[0] + run.agent.steps):
+                if q is run.agent.q:
+                    make = self.evaluator.make
+                    q.wrapper_statistics = of_each_seed(run.source, make, q.num_seeds)
                 return self.evaluator(q, episodes, rng, each_step)
 
         return self.interruptible(play)
@@ -135,6 +139,8 @@ class KeepBest:
             if file.exists():
                 content = storage.load(file, "policy")
                 steps[index] = content["step"]
+                if statistics := content.get("wrapper_statistics"):
+                    best.wrapper_statistics[index] = statistics
                 with torch.no_grad():
                     for name, tensor in best.seed_tensors(index).items():
                         tensor.copy_(content["weights"][name])

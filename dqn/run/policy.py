@@ -19,7 +19,7 @@ from dqn.config import NetworkConfig
 from dqn.envs.spaces import MASK_KEY, Interface, Observations, nest
 from dqn.networks.memory import Memory
 from dqn.networks.q_function import QFunction
-from dqn.run import build
+from dqn.run import build, wrapper_statistics
 from dqn.tensors.per_seed import view_of
 
 POLICY_FILE, BEST_POLICY_FILE = "policy.pt", "policy.best.pt"
@@ -53,6 +53,10 @@ class Policy:
     def q_values(self, obs: Any, mask: Any = None, state: Any = None) -> np.ndarray:
         """[actions] or [batch, actions], in the environment's reward units; -inf where masked."""
         return self._q_values(obs, state, mask)[0]
+
+    def freeze_statistics[E](self, env: E) -> E:
+        """Give a NormalizeObservation or NormalizeReward in `env` those that the policy knows."""
+        return wrapper_statistics.freeze(env, self.q.wrapper_statistics[0])
 
     def _step(self, obs: Any, state: Any, mask: Any) -> tuple[Any, np.ndarray]:
         if mask is None and self.interface.mask_source in ("info", "method"):
@@ -164,7 +168,8 @@ class PolicyModule(nn.Module):
 
 
 def save_policy(path: Path, q: QFunction, index: int, description: dict[str, Any]) -> None:
-    storage.save(path, "policy", {**description, "weights": q.seed_state(index)})
+    own = {"weights": q.seed_state(index), "wrapper_statistics": q.wrapper_statistics[index]}
+    storage.save(path, "policy", {**description, **own})
 
 
 def load(path: str | os.PathLike, torso: Part | None = None, head: Part | None = None) -> Policy:
@@ -183,6 +188,7 @@ def load(path: str | os.PathLike, torso: Part | None = None, head: Part | None =
             interface, network, content["standardize"], content["noisy"], seeds=[0]
         )
         q.load_state_dict(content["weights"])
+        q.wrapper_statistics = [content.get("wrapper_statistics", {})]
     except (KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())
         raise UserError(f"{file} does not fit the network that it describes: {cause}") from error

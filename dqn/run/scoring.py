@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -16,12 +16,12 @@ from dqn.common.errors import require
 from dqn.envs.batch import Envs
 from dqn.envs.make import EnvFactory, vector_form
 from dqn.envs.restore import global_random_state, seed_global_random, set_global_random_state
-from dqn.envs.spaces import Interface
 from dqn.envs.start import require_no_workers, start_envs
 from dqn.envs.vectorised import LEAST_EPISODES, OneEpisodeEach
 from dqn.exploration import epsilon_greedy
 from dqn.networks.memory import Memory
 from dqn.networks.q_function import QFunction
+from dqn.run.wrapper_statistics import frozen_in_turn
 from dqn.tensors.rng import Rng
 
 DEFAULT_CAP = 10_000  # steps, where the environment has no time limit
@@ -69,7 +69,7 @@ class Evaluator:
         if vector := vector_form(self.make):
             width = vector.rows_to_play(episodes, width)
         count = len(self.seeds) * width
-        envs = self._start(q.interface, rng, width, episodes)
+        envs = self._start(q, rng, width, episodes)
         # Environment j of a seed plays that seed's episodes j, j + width, ...
         episode = np.tile(np.arange(width), len(self.seeds))
         totals = np.zeros((5, len(self.seeds), episodes))
@@ -116,17 +116,20 @@ class Evaluator:
                     active = episode < episodes
         return Scores(*totals, info=info)  # type: ignore[misc]
 
-    def _start(
-        self, interface: Interface, rng: Rng, width: int, episodes: int
-    ) -> Envs | OneEpisodeEach:
+    def _start(self, q: QFunction, rng: Rng, width: int, episodes: int) -> Envs | OneEpisodeEach:
         if self.vector_spec and self.cap is None and width == episodes >= LEAST_EPISODES:
             return OneEpisodeEach(self.vector_spec, rng.new_seeds(), width)
         owners = np.repeat(self.seeds, width).tolist()
+        make, vector, workers = self.make, vector_form(self.make), self.num_workers
+        if any(q.wrapper_statistics):
+            rows = [each for each in q.wrapper_statistics for _ in range(width)]
+            make, workers = frozen_in_turn(make, rows), 0  # A worker would not know its turn.
+            vector = vector and replace(vector, make=frozen_in_turn(vector.make, rows))
         return start_envs(
-            *(self.make, interface, rng.new_seeds(width), owners, self.num_workers),
+            *(make, q.interface, rng.new_seeds(width), owners, workers),
             resumable=False,
             cap=self.cap,
-            vector=vector_form(self.make),
+            vector=vector,
             vector_spec=self.vector_spec,
         )
 

@@ -18,7 +18,7 @@ from dqn.envs import reading, start, tasks
 from dqn.envs.make import env_factory
 from dqn.envs.old_gym import require_new_reset
 from dqn.envs.spaces import Interface
-from dqn.run import build, results, set_up, video, warm_start
+from dqn.run import build, results, set_up, video, warm_start, wrapper_statistics
 from dqn.run.checkpoints import Checkpoints
 from dqn.run.resume import fixed_change, require_effect
 from dqn.run.scoring import DEFAULT_CAP, episode_cap, own_global_random
@@ -51,7 +51,7 @@ def run(
             interface = _interface(config, env, saved, policies)
             cap = episode_cap(env, config.eval.max_episode_steps)
             task, threshold = tasks.task_of(env), tasks.reward_threshold(env, cap, DEFAULT_CAP)
-            tasks.warn_of_running_statistics(env)
+            normalizers = wrapper_statistics.names_in(env)
         if make.vector and make.vector.fixed_size:
             _take_num_envs(config, make.vector.fixed_size, resume)
         if config.eval.video:
@@ -61,6 +61,9 @@ def run(
         )
         with _naming_the_step(agent):
             source = stack.enter_context(contextlib.closing(build.source(config, agent, make)))
+        if normalizers:
+            known = wrapper_statistics.of_each_seed(source, make, config.num_seeds)[0]
+            wrapper_statistics.warn_of_distorted_scores(normalizers, known)
 
         new_network = partial(set_up.new_network, config, agent.q)
         training = Training(agent, source, folder=folder, new_network=new_network)

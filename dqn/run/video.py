@@ -72,7 +72,10 @@ def require_picture(env: EnvConfig) -> None:
 
 
 def play(env: EnvConfig, policy: Policy, seed: int, steps: int) -> Episode:
-    envs = EnvBatch(lambda: _drawing_env(env), policy.interface, [seed], [seed], resumable=False)
+    def make() -> gym.Env:
+        return policy.freeze_statistics(_drawing_env(env))
+
+    envs = EnvBatch(make, policy.interface, [seed], [seed], resumable=False)
     with contextlib.closing(envs):
         made, moments, total, width = envs.envs[0].env, [], 0.0, 0
         memory = Memory(policy.q, 1)
