@@ -149,9 +149,9 @@ def test_a_recorded_run_is_a_dataset():
     data = tabular.read_csv(path)
     assert len(data.transitions) == 70_000
     assert set(data.transitions["action_prob"]) == {0.25}
-    np.testing.assert_allclose(
-        tabular.solve(dataset=path, method="mc", gamma=0.9).V, run.tables().V
-    )
+    # The run stopped within an episode, and never learned from that one.
+    offline = tabular.solve(dataset=path, method="mc", gamma=0.9, truncated_episodes="discard")
+    np.testing.assert_allclose(offline.V, run.tables().V)
     result = tabular.fit("FrozenLake-v1", dataset=path, plot=False).results[0]
     assert result["regret"] < 0.05
 
