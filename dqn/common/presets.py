@@ -29,6 +29,11 @@ def as_choice(override: str) -> str:
     return "preset=" + ",".join(repr(x.strip("'\"").lower()) for x in values.split(","))
 
 
+def as_typed(override: str) -> str:
+    """Without the quotes that `as_choice` gave it."""
+    return override.replace("'", "") if override.startswith("preset=") else override
+
+
 def _emptied(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Merging keeps a preset's entries in an open-ended dict, and an interpolation drops them."""
     emptied: dict[str, Any] = {}

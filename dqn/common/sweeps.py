@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from dqn.common import runs
+from dqn.common import presets, runs
 from dqn.common.errors import UserError
 
 SWEEP_FILE = "multirun.yaml"  # Hydra's record of the command
@@ -62,7 +62,8 @@ def swept_keys() -> list[str]:
 
 
 def job_name(keys: Sequence[str], overrides: Iterable[str]) -> str:
-    return safe_name(",".join(text.lstrip("+") for text in overrides if key_of(text) in keys))
+    swept = (text.lstrip("+") for text in overrides if key_of(text) in keys)
+    return safe_name(",".join(map(presets.as_typed, swept)))
 
 
 def safe_name(name: str) -> str:
