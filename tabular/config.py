@@ -209,6 +209,7 @@ def checked(config: Config) -> Config:
             value is None or isinstance(value, Integral), f"{key} must be an int, not {value!r}"
         )
         require_range(key, value, low, high)
+    require(config.env.vector is None, "env.vector is for dqn.train: tabular steps one environment")
     require_range("gamma", config.gamma, 0, 1)
     require_range("trace_decay", config.trace_decay, 0, 1)
     require_range("risk", config.risk, 0)
