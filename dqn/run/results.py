@@ -149,9 +149,13 @@ def describe(run: Run, threshold: float | None, cap: int | None, total_steps: in
             f"  {capped} episodes did not end, and were cut at the cap of {cap:,} steps "
             "(eval.max_episode_steps)"
         )
-    policy = terminal.shown(seed_folder(run.folder, first["seed"]))
+    return "\n".join(lines)
+
+
+def next_steps(run: Run, total_steps: int) -> str:
+    policy = terminal.shown(seed_folder(run.folder, min(run.scores)))
     longer = f"steps={2 * total_steps}"
-    lines += [
+    lines = [
         "Next:",
         f"  curves:  {terminal.tensorboard_command(run.folder)}",
         f"  go on:   {resume_command(run.folder, longer)}",

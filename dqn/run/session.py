@@ -102,7 +102,8 @@ def run(
 
     if finished.scores and not quiet:
         summary = results.describe(finished, threshold, cap, config.steps)
-        print(summary, *diagnosis.lines(), sep="\n", flush=True)
+        advice = results.next_steps(finished, config.steps)
+        print(summary, *diagnosis.lines(), advice, sep="\n", flush=True)
     if training.diverged and not config.allow_divergence:
         raise results.Diverged("; ".join(training.diverged.values()), finished)
     return finished

@@ -30,7 +30,7 @@ def no_reward(record: Record) -> str | None:
         return None
     return (
         f"no reward was ever seen to learn from: every episode returned {returns[0]:g}. "
-        "Try exploration.rule=extended or agent=bootstrapped"
+        "Try agent=bootstrapped or exploration.rule=extended"
     )
 
 
