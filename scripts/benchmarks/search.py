@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 from scipy.stats import trim_mean
 
-# Far smaller than the default search, so that all four take a quarter of an hour.
+# Far smaller than the default search, so that all four take well under an hour.
 ENVS, STEPS, TRIALS = ("Acrobot-v1", "LunarLander-v3"), 54_000, 24
 SEARCH = (
     *(sys.executable, "-m", "dqn.train", "experiment=tune", f"steps={STEPS}", "num_seeds=2"),
