@@ -3,6 +3,7 @@
 python scripts/benchmark.py cartpole
 python scripts/benchmark.py tiny mid large --rounds 5
 python scripts/benchmark.py bsuite --agents recurrent --experiments memory_len --settings 5
+python scripts/benchmark.py suite --agents default plain --experiments held-out --seeds 3
 """
 
 import argparse
@@ -21,6 +22,8 @@ from benchmarks import (
     reliability,
     report,
     search,
+    special_agents,
+    suite,
     sweep,
     taxi,
     time_to_result,
@@ -37,6 +40,7 @@ ALONE: dict[str, Callable[[], None]] = {
     "reliability": reliability.presets,
     "units": reliability.units,
     "agents": reliability.agents,
+    **{agent: partial(special_agents.main, agent) for agent in special_agents.TASKS},
     "optimum": optimum.main,
     "breadth": breadth.main,
     "sweep": sweep.main,
@@ -49,26 +53,27 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    names = [*BESIDE_PEERS, *ALONE, "bsuite"]
+    names = [*BESIDE_PEERS, *ALONE, "bsuite", "suite"]
     parser.add_argument("names", choices=names, nargs="*", default="cartpole")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side, for the medians")
-    suite = parser.add_argument_group("bsuite")
-    suite.add_argument("--agents", nargs="+", default=bsuite_radar.AGENTS)
-    suite.add_argument("--experiments", nargs="+", default=(), help="by default all but mnist")
-    suite.add_argument("--settings", type=int, help="thins each sweep evenly to this many")
-    suite.add_argument("--out", type=Path, default=Path("runs/bsuite"))
+    suites = parser.add_argument_group("suite and bsuite")
+    suites.add_argument("--agents", nargs="+", default=())
+    suites.add_argument("--experiments", nargs="+", default=(), help="by default all")
+    suites.add_argument("--settings", type=int, help="bsuite: thins each sweep evenly to this many")
+    suites.add_argument("--seeds", type=int, default=10, help="suite: seeds for each task")
+    suites.add_argument("--out", type=Path, help="by default runs/suite or runs/bsuite")
     arguments = parser.parse_args()
-    if arguments.settings is not None and arguments.settings < 1:
-        parser.error("--settings must be at least 1")
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    for count in ("rounds", "seeds", "settings"):
+        if vars(arguments)[count] is not None and vars(arguments)[count] < 1:
+            parser.error(f"--{count} must be at least 1")
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     for name in [arguments.names] if isinstance(arguments.names, str) else arguments.names:
+        chosen, out = (arguments.agents, arguments.experiments), arguments.out or Path("runs", name)
         if name in BESIDE_PEERS:
             BESIDE_PEERS[name](arguments.rounds)
         elif name == "bsuite":
-            bsuite_radar.main(
-                arguments.agents, arguments.experiments, arguments.settings, arguments.out
-            )
+            bsuite_radar.main(*chosen, arguments.settings, out)
+        elif name == "suite":
+            suite.main(*chosen, arguments.seeds, out)
         else:
             ALONE[name]()

@@ -150,7 +150,7 @@ def main(
             sweeps[bsuite_id.partition("/")[0]].append(bsuite_id)
     if unknown := set(experiments) - set(sweeps):
         raise SystemExit(f"no experiment {', '.join(unknown)}: choose from {', '.join(sweeps)}")
-    for agent in agents:
+    for agent in agents or AGENTS:
         for experiment in experiments or sweeps:
             for bsuite_id in thinned(sweeps[experiment], settings):
                 if not (path := folder / agent / f"{bsuite_id}.json").exists():

@@ -17,7 +17,7 @@ from dqn.common.events import read_scalars
 
 HERE = Path(__file__).resolve().parent
 PEERS = ("stable-baselines3==2.9.2", "rejax==0.1.3", "gymnax==0.0.9", "jax==0.12.2")
-ENVIRONMENTS = ("ale-py", "ufal.pybox2d", "minatar", "opencv-python-headless", "pygame-ce")
+ENVIRONMENTS = ("highway-env", f"--editable={HERE.parents[1]}[atari,box2d,bsuite,minatar,minigrid]")
 WARM_SHARE = 0.2  # of a run's steps, which its steady state leaves out
 
 
@@ -44,11 +44,11 @@ def seconds_a_step(seed_folder: Path) -> float:
 
 
 def stable_baselines3(job: Mapping[str, Any]) -> Timing:
-    return _peer("peer_sb3.py", {"warm_steps": int(WARM_SHARE * job["steps"]), **job})
+    return _timing("peer_sb3", {"warm_steps": int(WARM_SHARE * job["steps"]), **job})
 
 
 def rejax(job: Mapping[str, Any]) -> Timing:
-    return _peer("peer_rejax.py", job)
+    return _timing("peer_rejax", job)
 
 
 def in_turn(contenders: Mapping[str, Callable[[int], Timing]], rounds: int) -> dict[str, Timing]:
@@ -69,17 +69,23 @@ def in_turn(contenders: Mapping[str, Callable[[int], Timing]], rounds: int) -> d
     }
 
 
-def timed(*command: str | Path) -> tuple[float, str]:
+def timed(*command: str | Path, cwd: Path | None = None) -> tuple[float, str]:
     began = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))}\n{done.stderr}")
     return time.perf_counter() - began, done.stdout
 
 
-def _peer(script: str, job: Mapping[str, Any]) -> Timing:
-    seconds, output = timed(_peers_python(), HERE / script, json.dumps(job))
-    figures = json.loads(output.splitlines()[-1])
+def peer(module: str, job: Mapping[str, Any]) -> tuple[float, dict[str, Any]]:
+    """The seconds that one of the peers' scripts took, and the figures that it printed."""
+    command = (_peers_python(), "-m", f"benchmarks.{module}", json.dumps(job))
+    seconds, output = timed(*command, cwd=HERE.parent)
+    return seconds, json.loads(output.splitlines()[-1])
+
+
+def _timing(module: str, job: Mapping[str, Any]) -> Timing:
+    seconds, figures = peer(module, job)
     return Timing(seconds, figures["seconds_a_step"], figures.get("scores", []))
 
 
