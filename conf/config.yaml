@@ -4,10 +4,13 @@ defaults:
   - dqn_schema
   - common
   - _self_
+  - basis: default
   - optional family: ${env_family:${env}}
   - optional env: CartPole-v1
   - optional budget: null
   - preset: "true"
+  # preset=false lays the defaults over all of the above, so the basis goes on again.
+  - basis@_global_: ${if:${oc.decode:${preset}},default,${basis}}
   - agent: default
   - experiment: null
   - without: null

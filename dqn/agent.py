@@ -94,6 +94,9 @@ class Agent(Stateful):
         if hasattr(self.explore, "episodes_ended"):
             ended = step.outcome.terminated | step.outcome.truncated
             self.explore.episodes_ended(ended.reshape(-1, self.num_envs))
+        if hasattr(self.explore, "rewarded"):
+            shape, outcome = (-1, self.num_envs), step.outcome
+            self.explore.rewarded(outcome.reward.reshape(shape), outcome.terminated.reshape(shape))
 
     def updates_due(self) -> int:
         if self.steps % self.steps_per_rollout:

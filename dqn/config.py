@@ -31,7 +31,7 @@ class NetworkConfig:
     structured: bool = False  # one torso of your own gets the whole Dict or Tuple observation
     background: str | None = None  # mean takes each pixel's running mean off the images
     hidden: list[int] = field(default_factory=lambda: [64, 64])
-    activation: str = "silu"  # or relu
+    activation: str = "relu"  # or silu
     layer_norm: bool = True
     dueling: bool = False
     head: str = "scalar"  # rescaled, categorical, quantile, implicit, or your own module:Class
@@ -90,7 +90,7 @@ class MunchausenConfig:
 
 @dataclass
 class ExplorationConfig:
-    rule: str = "epsilon_greedy"  # extended, ladder, boltzmann, noisy, or your module:name
+    rule: str = "mixed"  # epsilon_greedy, extended, ladder, boltzmann, noisy, or your module:name
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
@@ -129,11 +129,11 @@ class Config:
     num_seeds: int = 1
     steps: int = 100_000
     num_envs: int = 16
-    steps_per_update: float = 16
+    steps_per_update: float = 8
     learning_starts: int = 1_000
     batch_size: int = 128
-    gamma: float = 0.99
-    n_step: int = 3
+    gamma: float = 0.995
+    n_step: int = 5
     cut_at_exploration: bool = True  # end an n-step return before an action that was not greedy
     target_rule: str = "double"  # max, munchausen, or your own as module:function
     loss: str = "auto"  # squared, huber, or your own as module:function; auto is the head's own
@@ -144,7 +144,7 @@ class Config:
     transforms: list[Any] = field(default_factory=list)  # of each batch
     callbacks: list[Any] = field(default_factory=list)
     read_as: Any = None  # features, image or symbols; or by part, as read_as.map=features
-    epsilon: Schedule = field(default_factory=lambda: Schedule("glie", decay_fraction=0.1))
+    epsilon: Schedule = field(default_factory=lambda: Schedule("glie", decay_fraction=0.05))
     lr: LearningRate = field(default_factory=LearningRate)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     normalize: NormalizeConfig = field(default_factory=NormalizeConfig)

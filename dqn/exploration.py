@@ -42,25 +42,57 @@ def boltzmann(q: np.ndarray, epsilon: np.ndarray, rng: Rng, temperature: float =
 class ExtendedEpsilonGreedy(Stateful):
     """Holds each random action for n steps, with P(n) ~ n^-exponent (Dabney et al. 2021)."""
 
-    STATE = ("held", "steps_left")
+    STATE: tuple[str, ...] = ("held", "steps_left")
 
     def __init__(self, shape: tuple[int, int], exponent: float = 2.0) -> None:
         require_range("exploration.kwargs.exponent", exponent, 1, above=True)
         weights = np.arange(1, 10_001, dtype=float) ** -exponent
         self._duration_cdf = np.cumsum(weights) / weights.sum()
+        self._seed, self._env = np.indices(shape)
         self.held, self.steps_left = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
 
     def __call__(self, q: np.ndarray, epsilon: np.ndarray, rng: Rng) -> np.ndarray:
-        still_legal = np.take_along_axis(q, self.held[..., None], axis=-1)[..., 0] > -np.inf
-        holding = (self.steps_left > 0) & still_legal
+        holding = (self.steps_left > 0) & (q[self._seed, self._env, self.held] > -np.inf)
         explore = rng.uniform(q.shape[1]) < epsilon
-        further_steps = np.searchsorted(self._duration_cdf, rng.uniform(q.shape[1]))
+        further_steps = self._duration_cdf.searchsorted(rng.uniform(q.shape[1]))
         self.held = np.where(holding, self.held, _choose(q, explore, rng))
         self.steps_left = np.where(holding, self.steps_left - 1, explore * further_steps)
         return self.held
 
     def episodes_ended(self, ended: np.ndarray) -> None:
         self.steps_left[ended] = 0
+
+
+class Mixed(ExtendedEpsilonGreedy):
+    """Held actions reach far places, and single ones refine a policy. So only the scouts, every
+    second environment, hold theirs.
+
+    While nothing tells good actions from bad, all hold, and the scouts keep their first epsilon.
+    """
+
+    STATE = (*ExtendedEpsilonGreedy.STATE, "first_epsilon", "first_reward", "clues")
+    ENOUGH_CLUES = 10
+
+    def __init__(self, shape: tuple[int, int], exponent: float = 2.0) -> None:
+        super().__init__(shape, exponent)
+        self._is_scout = np.arange(shape[1]) % 2 == 1
+        self.first_epsilon, self.first_reward = np.full((2, shape[0], 1), np.nan)
+        self.clues = np.zeros((shape[0], 1), np.int64)
+
+    def __call__(self, q: np.ndarray, epsilon: np.ndarray, rng: Rng) -> np.ndarray:
+        is_lost = self.clues < self.ENOUGH_CLUES
+        if is_lost.any():
+            np.copyto(self.first_epsilon, epsilon, where=np.isnan(self.first_epsilon))
+            epsilon = np.where(is_lost & self._is_scout, self.first_epsilon, epsilon)
+        self.steps_left *= is_lost | self._is_scout
+        return super().__call__(q, epsilon, rng)
+
+    def rewarded(self, reward: np.ndarray, terminated: np.ndarray) -> None:
+        """A clue is a reward unlike the first, or an end to steps that each pay or cost."""
+        if self.clues.min() < self.ENOUGH_CLUES:
+            np.copyto(self.first_reward, reward[:, :1], where=np.isnan(self.first_reward))
+            is_clue = (reward != self.first_reward) | (terminated & (reward != 0))
+            self.clues += is_clue.sum(1, keepdims=True)
 
 
 def _choose(q: np.ndarray, explore: np.ndarray, rng: Rng) -> np.ndarray:
@@ -74,6 +106,7 @@ RULES: dict[str, Callable[..., object]] = {
     "epsilon_greedy": epsilon_greedy,
     "ladder": epsilon_ladder,
     "extended": ExtendedEpsilonGreedy,
+    "mixed": Mixed,
     "boltzmann": boltzmann,
     "noisy": greedy,
 }

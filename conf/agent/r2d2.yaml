@@ -2,6 +2,9 @@
 # Kapturowski et al. 2019, "Recurrent experience replay in distributed reinforcement learning": its
 # learner and its ladder of epsilons, on one machine. The paper's network is network.core_width=512
 # and network.hidden=[512,512], and its batch is 64 sequences.
+defaults:
+  - override /basis: plain
+
 steps_per_update: 128
 batch_size: 640  # 8 sequences
 gamma: 0.997

@@ -2,6 +2,7 @@
 # The algorithm of Mnih et al. 2015, with this project's loss, optimiser, network and scaling, so that
 # it suits any task. agent=nature is that paper's own recipe.
 defaults:
+  - override /basis: plain
   - override /budget: ${env}
 
 n_step: 1

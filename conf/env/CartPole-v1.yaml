@@ -6,11 +6,14 @@ steps_per_update: 20
 gamma: 0.997
 n_step: 6
 cut_at_exploration: false
+exploration:
+  rule: epsilon_greedy
 lr:
   start: 4e-2
 epsilon:
   decay_fraction: 0.3
 network:
+  activation: silu
   hidden: [64]
   layer_norm: false
 replay:

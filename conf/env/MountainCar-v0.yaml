@@ -1,6 +1,8 @@
 # @package _global_
 # Only a long run of one action climbs the hill, so random actions are held.
 steps: 120_000
+steps_per_update: 16
+gamma: 0.99
 n_step: 10
 exploration:
   rule: extended
@@ -9,6 +11,7 @@ lr:
 epsilon:
   decay_fraction: 0.05
 network:
+  activation: silu
   layer_norm: false
 replay:
   capacity: 30_000

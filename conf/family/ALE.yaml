@@ -15,6 +15,7 @@ num_envs: 16
 steps_per_update: 8
 learning_starts: 10_000
 batch_size: 32
+gamma: 0.99
 n_step: 8
 cut_at_exploration: false
 mixed_precision: true
@@ -22,6 +23,8 @@ lr:
   start: 2.5e-4
 epsilon:
   decay_fraction: 0.02
+exploration:
+  rule: epsilon_greedy
 network:
   background: mean
   hidden: [512]

@@ -5,6 +5,7 @@ num_envs: 32
 steps_per_update: 16
 learning_starts: 5_000
 batch_size: 64
+gamma: 0.99
 n_step: 3
 cut_at_exploration: false
 target_rule: munchausen
@@ -14,6 +15,8 @@ lr:
   start: 2e-3
 epsilon:
   decay_fraction: 0.02
+exploration:
+  rule: epsilon_greedy
 network:
   hidden: [128]
   activation: relu

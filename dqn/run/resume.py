@@ -24,7 +24,7 @@ CHANGEABLE = (
 )
 
 # Config groups that set other keys, and leave no name of their own in config.yaml.
-GROUPS = ("budget", "experiment", "family", "preset", "without")
+GROUPS = ("basis", "budget", "experiment", "family", "preset", "without")
 
 
 def resumed_config(folder: Path, given: dict[str, Any]) -> Config:

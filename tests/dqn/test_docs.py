@@ -12,7 +12,8 @@ from helpers import ENVIRON, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages take minutes, have a test of their own, or have no commands.
-ELSEWHERE = {"benchmarks.md", "capture.md", "code-map.md", "from-mc-to-dqn.md", "report.md"}
+ELSEWHERE = {"benchmarks.md", "default-agent.md", "from-mc-to-dqn.md", "report.md"}
+ELSEWHERE |= {"capture.md", "code-map.md"}
 # A block that follows a paragraph of only `name`: is a file, which the reader saves.
 BLOCK = re.compile(r"(?:^`([\w/.]+)`:\n\n)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SLOW = ("scripts/", "tensorboard", "runs/ablation", "tabular.figures")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dqn.exploration import ExtendedEpsilonGreedy, boltzmann, epsilon_greedy
+from dqn.exploration import ExtendedEpsilonGreedy, Mixed, boltzmann, epsilon_greedy
 from dqn.tensors.rng import Rng
 
 ENVS = 20_000
@@ -44,3 +44,32 @@ def test_extended_exploration_holds_actions_for_zeta_durations():
     assert (second[first == 0] == 0).mean() == pytest.approx(1 - 6 / np.pi**2, abs=0.02)
     rule.episodes_ended(np.ones((1, ENVS), bool))
     assert (rule(q, np.zeros((1, 1)), random) == 2).all()
+
+
+def mixed_shares(rule, epsilons):
+    """For each seed, the shares of its even and its odd environments that are not greedy."""
+    random, q = Rng([0, 1], "exploration"), np.tile([0.0, 1.0], (2, ENVS, 1))
+    for epsilon in epsilons:
+        actions = rule(q, np.array([[epsilon]]), random)
+    return 1 - actions.reshape(2, -1, 2).mean(1)
+
+
+def test_mixed_exploration_waits_for_rewards_that_differ():
+    rule, same = Mixed((2, ENVS)), np.full((2, ENVS), -1.0)
+    ends = np.zeros((2, ENVS), bool)
+    ends[1, :10] = True  # Only the second seed reaches the goal.
+    rule.rewarded(same, ends)
+    held = 0.5 * (1 - 6 / np.pi**2)  # half of the random actions that last two steps or more
+    expected = [[held, 0.5], [0, held]]
+    np.testing.assert_allclose(mixed_shares(rule, [1, 0]), expected, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "ends", "is_clue"),
+    [([0, 0], True, False), ([0, 1], False, True), ([1, 1], False, False), ([1, 1], True, True)],
+)
+def test_what_tells_good_actions_from_bad(rewards, ends, is_clue):
+    rule = Mixed((2, ENVS))
+    for reward in rewards:
+        rule.rewarded(np.full((2, ENVS), reward), np.full((2, ENVS), ends))
+    assert (mixed_shares(rule, [1, 0])[0, 0] == 0) == is_clue
