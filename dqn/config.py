@@ -132,7 +132,7 @@ class Config:
     steps_per_update: float = 8
     learning_starts: int = 1_000
     batch_size: int = 128
-    gamma: float = 0.995
+    gamma: float = 0.99
     n_step: int = 5
     cut_at_exploration: bool = True  # end an n-step return before an action that was not greedy
     target_rule: str = "double"  # max, munchausen, or your own as module:function

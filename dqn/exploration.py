@@ -67,7 +67,8 @@ class Mixed(ExtendedEpsilonGreedy):
     """Held actions reach far places, and single ones refine a policy. So only the scouts, every
     second environment, hold theirs.
 
-    While nothing tells good actions from bad, all hold, and the scouts keep their first epsilon.
+    While nothing tells good actions from bad, each four environments search in three ways: single
+    actions at the first epsilon, held ones at the first, and two with held ones at the current.
     """
 
     STATE = (*ExtendedEpsilonGreedy.STATE, "first_epsilon", "first_reward", "clues")
@@ -75,7 +76,8 @@ class Mixed(ExtendedEpsilonGreedy):
 
     def __init__(self, shape: tuple[int, int], exponent: float = 2.0) -> None:
         super().__init__(shape, exponent)
-        self._is_scout = np.arange(shape[1]) % 2 == 1
+        place = np.arange(shape[1]) % 4
+        self._is_scout, self._waits, self._helps = place % 2 == 1, place < 2, place == 2
         self.first_epsilon, self.first_reward = np.full((2, shape[0], 1), np.nan)
         self.clues = np.zeros((shape[0], 1), np.int64)
 
@@ -83,8 +85,8 @@ class Mixed(ExtendedEpsilonGreedy):
         is_lost = self.clues < self.ENOUGH_CLUES
         if is_lost.any():
             np.copyto(self.first_epsilon, epsilon, where=np.isnan(self.first_epsilon))
-            epsilon = np.where(is_lost & self._is_scout, self.first_epsilon, epsilon)
-        self.steps_left *= is_lost | self._is_scout
+            epsilon = np.where(is_lost & self._waits, self.first_epsilon, epsilon)
+        self.steps_left *= self._is_scout | is_lost & self._helps
         return super().__call__(q, epsilon, rng)
 
     def rewarded(self, reward: np.ndarray, terminated: np.ndarray) -> None:

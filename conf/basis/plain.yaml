@@ -1,7 +1,6 @@
 # @package _global_
 # What the papers' agents share in place of the default agent's tuning. A preset wins over it.
 steps_per_update: 16
-gamma: 0.99
 n_step: 3
 epsilon:
   decay_fraction: 0.1

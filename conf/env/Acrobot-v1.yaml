@@ -1,7 +1,6 @@
 # @package _global_
 steps: 72_000
 steps_per_update: 16
-gamma: 0.99
 n_step: 5
 cut_at_exploration: false
 lr:

@@ -2,7 +2,6 @@
 # Only a long run of one action climbs the hill, so random actions are held.
 steps: 120_000
 steps_per_update: 16
-gamma: 0.99
 n_step: 10
 exploration:
   rule: extended

@@ -15,7 +15,6 @@ num_envs: 16
 steps_per_update: 8
 learning_starts: 10_000
 batch_size: 32
-gamma: 0.99
 n_step: 8
 cut_at_exploration: false
 mixed_precision: true

@@ -5,7 +5,6 @@ num_envs: 32
 steps_per_update: 16
 learning_starts: 5_000
 batch_size: 64
-gamma: 0.99
 n_step: 3
 cut_at_exploration: false
 target_rule: munchausen

@@ -26,7 +26,6 @@ OURS: dict[str, dict[str, Any]] = {
     "without-quick-decay": {"epsilon.decay_fraction": 0.1},
     "without-relu": {"network.activation": "silu"},
     "without-long-returns": {"n_step": 3},
-    "without-long-horizon": {"gamma": 0.99},
     "without-more-updates": {"steps_per_update": 16},
 }
 PEERS = {"sb3-dqn": "DQN", "sb3-ppo": "PPO"}

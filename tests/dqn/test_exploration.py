@@ -47,11 +47,11 @@ def test_extended_exploration_holds_actions_for_zeta_durations():
 
 
 def mixed_shares(rule, epsilons):
-    """For each seed, the shares of its even and its odd environments that are not greedy."""
+    """For each seed, the share that is not greedy in each of four kinds of environment."""
     random, q = Rng([0, 1], "exploration"), np.tile([0.0, 1.0], (2, ENVS, 1))
     for epsilon in epsilons:
         actions = rule(q, np.array([[epsilon]]), random)
-    return 1 - actions.reshape(2, -1, 2).mean(1)
+    return 1 - actions.reshape(2, -1, 4).mean(1)
 
 
 def test_mixed_exploration_waits_for_rewards_that_differ():
@@ -60,8 +60,8 @@ def test_mixed_exploration_waits_for_rewards_that_differ():
     ends[1, :10] = True  # Only the second seed reaches the goal.
     rule.rewarded(same, ends)
     held = 0.5 * (1 - 6 / np.pi**2)  # half of the random actions that last two steps or more
-    expected = [[held, 0.5], [0, held]]
-    np.testing.assert_allclose(mixed_shares(rule, [1, 0]), expected, atol=0.02)
+    expected = [[0.5, 0.5, held, held], [0, held, 0, held]]
+    np.testing.assert_allclose(mixed_shares(rule, [1, 0]), expected, atol=0.025)
 
 
 @pytest.mark.parametrize(
