@@ -16,6 +16,8 @@ from dqn.common.files import read_text
 PRUNING_FILE, PRUNING_FORMAT = "pruning.json", 1
 CHECKS = (1 / 8, 1 / 4, 1 / 2)  # shares of a run's steps
 KEPT = 0.4  # of the trials that reach a check
+# A guided trial nearly always beats the random ones, so it must also be among the best few.
+MOST_KEPT = (4, 2, 2)
 LATEST_EPISODES = 16  # of each seed, or one for each environment if that is more
 
 

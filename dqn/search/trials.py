@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from scipy.stats import rankdata
 
 from dqn.common.errors import UserError
-from dqn.search.pruning import CHECKS, KEPT
+from dqn.search.pruning import KEPT, MOST_KEPT
 
 
 @dataclass
@@ -85,10 +85,11 @@ class Trials:
         """More environments mean more checks, so each is milder, and as many trials pass all."""
         ended = self.having(TrialState.COMPLETE, TrialState.PRUNED)
         curves = [own[env] for trial in ended if len(own := trial.user_attrs["checks"]) > env]
-        reached = (
-            [own[check] for own in curves if len(own) > check] for check in range(len(CHECKS))
-        )
-        return [_bar(returns, KEPT ** (1 / num_envs)) for returns in reached]
+        bars = []
+        for check, most in enumerate(MOST_KEPT):
+            returns = [own[check] for own in curves if len(own) > check]
+            bars.append(_bar(returns, KEPT ** (1 / num_envs), most * num_envs))
+        return bars
 
     def mean_ranks(self) -> Mapping[int, float]:
         """Of each complete trial, over environments, whose returns have scales of their own."""
@@ -116,10 +117,10 @@ def _holds(drawn: BaseDistribution, value: Any) -> bool:
     return True
 
 
-def _bar(returns: list[float], kept: float) -> float | None:
+def _bar(returns: list[float], kept: float, most: int) -> float | None:
     if not returns:
         return None
-    bar = np.quantile(returns, 1 - kept)
+    bar = max(float(np.quantile(returns, 1 - kept)), sorted(returns)[-most:][0])
     # Where a return has a floor, most trials tie on it. They pass only if none has done better.
     return float(np.nextafter(bar, max(returns)))
 

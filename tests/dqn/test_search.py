@@ -226,6 +226,14 @@ def test_a_return_at_the_floor_passes_only_until_a_trial_has_done_better(tmp_pat
     assert first == -500 < second < -499
 
 
+def test_a_trial_must_be_among_the_best_few_however_many_came_before(tmp_path):
+    trials = Trials(open_storage(tmp_path / "study.db"), "x", {"x": FloatDistribution(0, 1)})
+    for number in range(12):  # The top 40% begins at 6.6.
+        trials.propose(seed=0, n_startup_trials=99)
+        trials.tell(number, Outcome([0], [[number] * 3]))
+    assert trials.bars(env=0, num_envs=1) == pytest.approx([8, 10, 10])
+
+
 def test_the_draws_close_in_on_the_best_value(tmp_path):
     trials = Trials(open_storage(tmp_path / "study.db"), "x", {"x": FloatDistribution(0, 1)})
     misses = []
