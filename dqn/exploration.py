@@ -64,30 +64,28 @@ class ExtendedEpsilonGreedy(Stateful):
 
 
 class Mixed(ExtendedEpsilonGreedy):
-    """Held actions reach far places, and single ones refine a policy. So only the scouts, every
-    second environment, hold theirs.
+    """Of each four environments, two are epsilon-greedy, a scout holds its random actions to reach
+    far places, and a wanderer has a far higher epsilon, to leave the loops of a greedy policy.
 
-    While nothing tells good actions from bad, each four environments search in three ways: single
-    actions at the first epsilon, held ones at the first, and two with held ones at the current.
+    While nothing tells good actions from bad, the two hold theirs too, and the scout wanders.
     """
 
-    STATE = (*ExtendedEpsilonGreedy.STATE, "first_epsilon", "first_reward", "clues")
+    STATE = (*ExtendedEpsilonGreedy.STATE, "first_reward", "clues")
     ENOUGH_CLUES = 10
+    WANDERING = 0.25  # the power of epsilon
 
     def __init__(self, shape: tuple[int, int], exponent: float = 2.0) -> None:
         super().__init__(shape, exponent)
         place = np.arange(shape[1]) % 4
-        self._is_scout, self._waits, self._helps = place % 2 == 1, place < 2, place == 2
-        self.first_epsilon, self.first_reward = np.full((2, shape[0], 1), np.nan)
+        self._is_scout, self._is_wanderer = place == 1, place == 3
+        self.first_reward = np.full((shape[0], 1), np.nan)
         self.clues = np.zeros((shape[0], 1), np.int64)
 
     def __call__(self, q: np.ndarray, epsilon: np.ndarray, rng: Rng) -> np.ndarray:
         is_lost = self.clues < self.ENOUGH_CLUES
-        if is_lost.any():
-            np.copyto(self.first_epsilon, epsilon, where=np.isnan(self.first_epsilon))
-            epsilon = np.where(is_lost & self._waits, self.first_epsilon, epsilon)
-        self.steps_left *= self._is_scout | is_lost & self._helps
-        return super().__call__(q, epsilon, rng)
+        wanders = self._is_wanderer | is_lost & self._is_scout
+        self.steps_left *= self._is_scout | is_lost & ~self._is_wanderer
+        return super().__call__(q, np.where(wanders, epsilon**self.WANDERING, epsilon), rng)
 
     def rewarded(self, reward: np.ndarray, terminated: np.ndarray) -> None:
         """A clue is a reward unlike the first, or an end to steps that each pay or cost."""

@@ -54,14 +54,19 @@ def mixed_shares(rule, epsilons):
     return 1 - actions.reshape(2, -1, 4).mean(1)
 
 
-def test_mixed_exploration_waits_for_rewards_that_differ():
-    rule, same = Mixed((2, ENVS)), np.full((2, ENVS), -1.0)
-    ends = np.zeros((2, ENVS), bool)
-    ends[1, :10] = True  # Only the second seed reaches the goal.
-    rule.rewarded(same, ends)
+def test_mixed_exploration_searches_harder_until_rewards_differ():
+    def rule():
+        made, ends = Mixed((2, ENVS)), np.zeros((2, ENVS), bool)
+        ends[1, :10] = True  # Only the second seed reaches the goal.
+        made.rewarded(np.full((2, ENVS), -1.0), ends)
+        return made
+
+    low, high = 1 / 32, 1 / 4  # half of 1 / 16, and of its fourth root
+    expected = [[low, high, low, high], [low, low, low, high]]
+    np.testing.assert_allclose(mixed_shares(rule(), [1 / 16]), expected, atol=0.02)
     held = 0.5 * (1 - 6 / np.pi**2)  # half of the random actions that last two steps or more
-    expected = [[0.5, 0.5, held, held], [0, held, 0, held]]
-    np.testing.assert_allclose(mixed_shares(rule, [1, 0]), expected, atol=0.025)
+    expected = [[held, held, held, 0], [0, held, 0, 0]]
+    np.testing.assert_allclose(mixed_shares(rule(), [1, 0]), expected, atol=0.02)
 
 
 @pytest.mark.parametrize(
