@@ -89,8 +89,8 @@ class EnvBatch:
                 rewards[row], infos[row] = reward if is_finite else _checked_reward(reward), info
                 if is_terminal or is_cut:
                     (terminated if is_terminal else truncated)[row] = True
-                    self._copy(self._final, row, observation, None if is_terminal else info)
                     infos[row] = dict(info or {})  # The reset may reuse it.
+                    self._copy(self._final, row, observation, None if is_terminal else infos[row])
                     self._begin_episode(row)
                     ended.append(row)
                 elif (
@@ -100,7 +100,7 @@ class EnvBatch:
                 ):  # The commonest case has nothing more to check.
                     array[row] = observation
                 else:
-                    self._copy(self.observation, row, observation, info)
+                    self._copy(self.observation, row, observation, info or {})
         except Exception as error:
             explain_step(error)
             blame(error, self.owners[row])
@@ -141,8 +141,10 @@ class EnvBatch:
         """Copy at once, as the environment may reuse its array. A terminal state needs no mask."""
         for position, leaf in self._leaves:
             to[position][row] = leaf.read(observation, leaf.shape)
-        if self.interface.mask_source and info is not None:
-            to[-1][row] = self.interface.mask_of(self.envs[row].env, observation, info)
+        if self.interface.mask_source:
+            # A stale mask would change the target's rounding, and a resumed run lacks it.
+            env = self.envs[row].env
+            to[-1][row] = info is None or self.interface.mask_of(env, observation, info)
         elif info and MASK_KEY in info:
             raise UserError(f"step gives info[{MASK_KEY!r}] and reset does not: give it in both")
 

@@ -110,10 +110,10 @@ class Group(gym.Env):
         interface = self._interface
         for leaf, array in zip(interface.leaves, self._final, strict=False):
             array[row] = leaf.read(last, leaf.shape)
-        if not interface.mask_source or is_terminal:  # A terminal state needs no mask.
+        if not interface.mask_source:
             return
-        if not was_reset:
-            self._final[-1][row] = self.observation[-1][row]
+        if is_terminal or not was_reset:  # A terminal state needs no mask.
+            self._final[-1][row] = is_terminal or self.observation[-1][row]
             return
         holder = last if interface.mask_source == "observation" else info
         require(
