@@ -46,15 +46,14 @@ class ExtendedEpsilonGreedy(Stateful):
 
     def __init__(self, shape: tuple[int, int], exponent: float = 2.0) -> None:
         require_range("exploration.kwargs.exponent", exponent, 1, above=True)
-        weights = np.arange(1, 10_001, dtype=float) ** -exponent
-        self._duration_cdf = np.cumsum(weights) / weights.sum()
+        self._duration_cdf = _duration_cdf(exponent, 10_000)
         self._seed, self._env = np.indices(shape)
         self.held, self.steps_left = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
 
     def __call__(self, q: np.ndarray, epsilon: np.ndarray, rng: Rng) -> np.ndarray:
         holding = (self.steps_left > 0) & (q[self._seed, self._env, self.held] > -np.inf)
         explore = rng.uniform(q.shape[1]) < epsilon
-        further_steps = self._duration_cdf.searchsorted(rng.uniform(q.shape[1]))
+        further_steps = self._further_steps(rng.uniform(q.shape[1]))
         self.held = np.where(holding, self.held, _choose(q, explore, rng))
         self.steps_left = np.where(holding, self.steps_left - 1, explore * further_steps)
         return self.held
@@ -62,12 +61,16 @@ class ExtendedEpsilonGreedy(Stateful):
     def episodes_ended(self, ended: np.ndarray) -> None:
         self.steps_left[ended] = 0
 
+    def _further_steps(self, uniform: np.ndarray) -> np.ndarray:
+        return self._duration_cdf.searchsorted(uniform)
+
 
 class Mixed(ExtendedEpsilonGreedy):
     """Of each four environments, two are epsilon-greedy, a scout holds its random actions to reach
     far places, and a wanderer has a far higher epsilon, to leave the loops of a greedy policy.
 
-    While nothing tells good actions from bad, the two hold theirs too, and the scout wanders.
+    While nothing tells good actions from bad, the two hold theirs too, the scout wanders, and a
+    hold of 32 to 64 steps is about as likely as one of 2 to 4.
     """
 
     STATE = (*ExtendedEpsilonGreedy.STATE, "first_reward", "clues")
@@ -78,6 +81,7 @@ class Mixed(ExtendedEpsilonGreedy):
         super().__init__(shape, exponent)
         place = np.arange(shape[1]) % 4
         self._is_scout, self._is_wanderer = place == 1, place == 3
+        self._searching_cdf = _duration_cdf(1, 64)
         self.first_reward = np.full((shape[0], 1), np.nan)
         self.clues = np.zeros((shape[0], 1), np.int64)
 
@@ -93,6 +97,15 @@ class Mixed(ExtendedEpsilonGreedy):
             np.copyto(self.first_reward, reward[:, :1], where=np.isnan(self.first_reward))
             is_clue = (reward != self.first_reward) | (terminated & (reward != 0))
             self.clues += is_clue.sum(1, keepdims=True)
+
+    def _further_steps(self, uniform: np.ndarray) -> np.ndarray:
+        usual, is_lost = super()._further_steps(uniform), self.clues < self.ENOUGH_CLUES
+        return np.where(is_lost, self._searching_cdf.searchsorted(uniform), usual)
+
+
+def _duration_cdf(exponent: float, longest: int) -> np.ndarray:
+    weights = np.arange(1, longest + 1, dtype=float) ** -exponent
+    return np.cumsum(weights) / weights.sum()
 
 
 def _choose(q: np.ndarray, explore: np.ndarray, rng: Rng) -> np.ndarray:

@@ -29,7 +29,7 @@ OURS: dict[str, dict[str, Any]] = {
     "without-more-updates": {"steps_per_update": 16},
 }
 PEERS = {"sb3-dqn": "DQN", "sb3-ppo": "PPO"}
-FIRST_SEED = 200  # No setting was chosen on these.
+FIRST_SEED = 300  # No setting was chosen on these.
 HALVES = {"tuning": TUNING, "held-out": HELD_OUT}
 
 

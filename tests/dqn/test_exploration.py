@@ -65,7 +65,8 @@ def test_mixed_exploration_searches_harder_until_rewards_differ():
     expected = [[low, high, low, high], [low, low, low, high]]
     np.testing.assert_allclose(mixed_shares(rule(), [1 / 16]), expected, atol=0.02)
     held = 0.5 * (1 - 6 / np.pi**2)  # half of the random actions that last two steps or more
-    expected = [[held, held, held, 0], [0, held, 0, 0]]
+    longer = 0.5 * (1 - 1 / sum(1 / n for n in range(1, 65)))
+    expected = [[longer, longer, longer, 0], [0, held, 0, 0]]
     np.testing.assert_allclose(mixed_shares(rule(), [1, 0]), expected, atol=0.02)
 
 

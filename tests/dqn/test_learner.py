@@ -15,7 +15,7 @@ def plain_copy(network, seed):
     for dense in network.layers:
         linear = nn.Linear(*dense.weight.shape[1:])
         linear.load_state_dict({"weight": dense.weight[seed].T, "bias": dense.bias[seed, 0]})
-        layers += [linear, nn.LayerNorm(linear.out_features, elementwise_affine=False), nn.SiLU()]
+        layers += [linear, nn.LayerNorm(linear.out_features, elementwise_affine=False), nn.ReLU()]
     return nn.Sequential(*layers[:-2])
 
 
