@@ -7,7 +7,7 @@ import dqn
 from benchmarks.suite import FIRST_SEED
 
 # An agent's tasks, each with the score to reach and the number of seeds.
-TASKS = {
+TASKS: dict[str, list[tuple[str, float, int]]] = {
     "recurrent": [
         ("popgym-RepeatPreviousEasy-v0", 0.95, 5),
         ("popgym-RepeatFirstEasy-v0", 0.95, 5),
