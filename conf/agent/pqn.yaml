@@ -4,7 +4,7 @@
 steps: 500_000
 num_envs: 32
 batch_size: 128
-steps_per_update: 64  # two epochs
+steps_per_update: 32  # four epochs
 learning_starts: 0
 gamma: 0.99
 n_step: 1
@@ -20,11 +20,11 @@ epsilon:
   schedule: linear
   start: 1.0
   end: 0.05
-  decay_fraction: 0.1
+  decay_fraction: 0.3
 exploration:
   rule: epsilon_greedy
 network:
-  hidden: [128]
+  hidden: [64, 64]
   activation: relu
   layer_norm: true
   dueling: false

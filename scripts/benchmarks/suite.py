@@ -54,7 +54,8 @@ def peer(algorithm: str, name: str, num_seeds: int) -> dict[str, Any]:
     seeds = range(FIRST_SEED, FIRST_SEED + num_seeds)
     jobs = ({"algorithm": algorithm, "name": name, "seed": seed} for seed in seeds)
     runs = [contenders.peer("peer_suite", job)[1] for job in jobs]
-    return {"scores": [x["score"] for x in runs], "seconds": np.mean([x["seconds"] for x in runs])}
+    seconds = sum(run["seconds"] for run in runs) / num_seeds
+    return {"scores": [run["score"] for run in runs], "seconds": seconds}
 
 
 def main(agents: Sequence[str], tasks: Sequence[str], num_seeds: int, folder: Path) -> None:
