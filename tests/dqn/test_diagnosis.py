@@ -61,6 +61,7 @@ def said(capsys, tmp_path, env=Quiz, **settings):
 
 FAILURES = {
     "no reward was ever seen.*-200.*exploration.rule=extended": {
+        "exploration.rule": "epsilon_greedy",
         "env": "gymnasium:MountainCar-v0",
         "num_envs": 2,
         "eval.times": 1,

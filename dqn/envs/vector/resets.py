@@ -74,7 +74,7 @@ class _Watched(dict):
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
     def pop(self, key: str, *default: Any) -> Any:
         self.get(key)
