@@ -22,7 +22,13 @@ EXTRAS = {
     "video": ("av", "pygame"),
 }
 # Extra -> its package with no build for Python 3.15, which pyproject.toml leaves out there.
-ONLY_ON_3_14 = {"atari": "ale-py", "box2d": "Box2D", "minari": "h5py", "onnx": "onnxruntime"}
+ONLY_ON_3_14 = {
+    "atari": "ale-py",
+    "box2d": "Box2D",
+    "bsuite": "scikit-image",
+    "minari": "h5py",
+    "onnx": "onnxruntime",
+}
 
 
 def require_extra(extra: str, what: str) -> None:

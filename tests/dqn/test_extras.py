@@ -13,6 +13,7 @@ from dqn.export import export
 USES = {
     "atari": lambda brief: brief("ALE/Pong-v5"),
     "box2d": lambda brief: brief("LunarLander-v3"),
+    "bsuite": lambda brief: brief("catch/0"),
     "minari": lambda brief: brief(dataset="cartpole/expert-v0"),
     "onnx": lambda brief: export("anything"),
 }
