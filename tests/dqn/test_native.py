@@ -64,6 +64,11 @@ def convolve(x, y, i, **options):
     return gradients(functools.partial(F.conv2d, **options), images, weight, weight[:, 0, 1, 1])
 
 
+def whole_rows(i):
+    """An index into the transposed matrices that is the same all along each row."""
+    return i[:, 0, :, None].expand(-1, -1, i.shape[1])
+
+
 def onednn(x, y, i):
     return torch.ops.mkldnn._linear_pointwise(x[0], y[0], None, "none", [], "")
 
@@ -74,6 +79,10 @@ OPERATORS = {
     "__rshift__": lambda x, y, i: ((i - 3) * 2**40 >> 31, i >> i % 5),
     "_fused_adam": lambda *a: (adam(*a), adam(*a, weight_decay=0.1), adam(*a, maximize=True)),
     "_linear_pointwise": onednn,
+    "_log_softmax": lambda x, y, i: (x.log_softmax(-1), (x * 60).log_softmax(-1), x.log_softmax(1)),
+    "_log_softmax_backward_data": lambda x, y, i: gradients(lambda x: x.log_softmax(-1), x),
+    "_softmax": lambda x, y, i: (x.softmax(-1), (x * 60).softmax(2), x.softmax(0)),
+    "_softmax_backward_data": lambda x, y, i: gradients(lambda x: x.softmax(-1), x),
     "_to_copy": lambda x, y, i: (x.long(), i.bool(), x.double(), x.bfloat16(), i.byte().float()),
     "abs": lambda x, y, i: (x.abs(), (-i).abs()),
     "add": lambda x, y, i: (x + y, x + y[:, :1], x + 2, i + 1, i + 0.5, x.add(y, alpha=3), x + i),
@@ -94,6 +103,11 @@ OPERATORS = {
     "bitwise_and": lambda x, y, i: ((i - 3) & 2**40 - 2, i & (i + 1), (x > 0) & (y > 0)),
     "bitwise_xor": lambda x, y, i: (-i ^ (i + 1), (x > 0) ^ (y > 0)),
     "bmm": lambda x, y, i: (x @ y.mT, x.mT @ y, x[:, ::2] @ y.mT, x[:, :1].expand_as(x) @ y.mT),
+    "cat": lambda x, y, i: (
+        torch.cat([x, y[:, :1]], 1),
+        torch.cat([x, i], -1),
+        torch.cat([x, y[:0]]),
+    ),
     "clamp": lambda x, y, i: (
         x.clamp(-1, 0.5),
         x.clamp(max=0),
@@ -109,6 +123,7 @@ OPERATORS = {
     "cumsum": lambda x, y, i: (x.cumsum(1), x.clone().cumsum_(-1), x.cumsum(0, dtype=torch.double)),
     "div": lambda x, y, i: (x / y, x / 3, i / 2, i / (i + 1), i.div(2, rounding_mode="floor")),
     "embedding": lambda x, y, i: (torch.embedding(x[0].T, i), torch.embedding(x[0].T, i.int())),
+    "eq": lambda x, y, i: (x == y, i == 0, x == x),
     "exp": lambda x, y, i: (x.exp(), (x * 60).exp(), x.double().exp()),
     "fill": lambda x, y, i: (
         x.clone().fill_(2),
@@ -116,7 +131,14 @@ OPERATORS = {
         x.clone().fill_(y.max()),
     ),
     "floor": lambda x, y, i: (x.floor(), i.floor()),
-    "gather": lambda x, y, i: (x.gather(2, i), x.gather(2, i[:, :1, :1]), x.mT.gather(1, i.mT)),
+    "floor_divide": lambda x, y, i: ((i - 9) // 4, i // -3, x // 2, i // (i + 1)),
+    "gather": lambda x, y, i: (
+        x.mT.contiguous().gather(1, whole_rows(i)),
+        x.gather(2, i),
+        x.gather(2, i[:, :1, :1]),
+        x.mT.gather(1, i.mT),
+    ),
+    "ge": lambda x, y, i: (x >= y, i >= 1),
     "gt": lambda x, y, i: (x > y, x > 0, i > 0.5, x.clone().gt_(y), x > i, i > 1),
     "huber_loss": lambda x, y, i: (F.huber_loss(x, y, "none", 0.5), F.huber_loss(x, y)),
     "huber_loss_backward": lambda x, y, i: [
@@ -126,17 +148,36 @@ OPERATORS = {
         x.view(-1, 1).index_select(0, i[0, 0]),
         x.index_select(2, i[0, 0]),
     ),
+    "le": lambda x, y, i: (x <= y, i <= 1),
     "lerp": lambda x, y, i: (x.lerp(y, 0.1), x.lerp(y, 0.9), x.clone().lerp_(y, x.sigmoid())),
     "linalg_vector_norm": lambda x, y, i: [
         torch.linalg.vector_norm(x, *how) for how in ((2, 1), (2, 2, True), (1, 2), ())
     ],
+    "log": lambda x, y, i: (x.log(), x.abs().log(), i.log()),
     "lt": lambda x, y, i: (x < y[:, :1], x < 0.1, i < 1),
     "masked_fill": lambda x, y, i: (x.masked_fill(y > 0, -1e30), i.masked_fill(y[:1] > 0, 7)),
+    "max": lambda x, y, i: (
+        *x.max(-1),
+        x.max(1, True)[0],
+        i.float().max(2)[1],
+        x.max(),
+        i.max(0)[0],
+    ),
     "maximum": lambda x, y, i: (x.maximum(y), i.maximum(1 - i)),
     "mean": lambda x, y, i: (x.mean(1, True), x.mean(), torch.stack([x, y], 2).mean(2, True)),
     "minimum": lambda x, y, i: x.minimum(y[:1]),
     "mm": lambda x, y, i: (x[0] @ y[0].T, x[0].T @ y[0]),
+    "mse_loss": lambda x, y, i: (F.mse_loss(x, y, reduction="none"), F.mse_loss(x, y)),
+    "mse_loss_backward": lambda x, y, i: [
+        gradients(functools.partial(F.mse_loss, reduction=how), x, y) for how in ("none", "mean")
+    ],
     "mul": lambda x, y, i: (x * y, x * (y > 0), (x > 0) * (y > 0), x.clone().mul_(y), i * 2),
+    "nan_to_num": lambda x, y, i: (
+        x.log().nan_to_num(),
+        (x / i).nan_to_num(1.0),
+        (x / i).nan_to_num(1, 2),
+        i.nan_to_num(),
+    ),
     "native_layer_norm": lambda x, y, i: [
         F.layer_norm(x, x.shape[-1:], weight) for weight in (None, y[0, 0])
     ],
@@ -145,21 +186,61 @@ OPERATORS = {
     ),
     "ne": lambda x, y, i: (x != y, i != 0),
     "neg": lambda x, y, i: (-x, -i),
-    "pow": lambda x, y, i: (x.square(), x**3, 2**x, x.abs() ** y, i**2),
+    "new_zeros": lambda x, y, i: x.new_zeros(x.shape).add_(y),
+    "pow": lambda x, y, i: (
+        x.square(),
+        x**3,
+        2**x,
+        x.abs() ** y,
+        i**2,
+        x**1,
+        x**0.5,
+        x.double() ** 0.3,
+        0.9 ** y.double(),
+        x.double() ** i,
+        i**0.5,
+    ),
     "reciprocal": lambda x, y, i: x.reciprocal(),
     "relu": lambda x, y, i: (x.relu(), x.clone().relu_()),
     "remainder": lambda x, y, i: ((i - 3) % 4, i % -3, x % 2, 5 % (i + 1)),
     "rsub": lambda x, y, i: (1 - x, 1 - i, 0.5 - i, torch.rsub(x, 1, alpha=2)),
     "scatter": lambda x, y, i: (x.scatter(2, i[..., :1], y), x.clone().scatter_(2, i, 1.0)),
-    "scatter_add": lambda x, y, i: (x.scatter_add(2, i, y), x.clone().scatter_add_(2, i[:1], y)),
+    "scatter_add": lambda x, y, i: (
+        x.mT.contiguous().scatter_add(1, whole_rows(i), y.mT.contiguous()),
+        x.scatter_add(2, i, y),
+        x.clone().scatter_add_(2, i[:1], y),
+    ),
+    "searchsorted": lambda x, y, i: (
+        torch.searchsorted(x.abs().cumsum(-1), y * 9),
+        torch.searchsorted(i.cumsum(-1), i * 3, right=True),
+        torch.searchsorted(i.cumsum(-1), i * 3),
+        torch.searchsorted(x[0, 0].abs().cumsum(0), y),
+    ),
+    "select_backward": lambda x, y, i: gradients(lambda x: x[:, -1, 0], x),
+    "sigmoid": lambda x, y, i: (x.sigmoid(), (x * 60).sigmoid(), i.sigmoid()),
+    "sigmoid_backward": lambda x, y, i: gradients(torch.sigmoid, x),
     "sign": lambda x, y, i: (x.sign(), (i - 1).sign()),
     "silu": lambda x, y, i: (F.silu(x), F.silu(x * 60)),
     "silu_backward": lambda x, y, i: gradients(F.silu, x * 3),
+    "slice_backward": lambda x, y, i: gradients(lambda x: x[:, ::2, -3:], x),
+    "smooth_l1_loss": lambda x, y, i: [
+        F.smooth_l1_loss(x, y, reduction=how, beta=0.5) for how in ("none", "mean")
+    ],
+    "smooth_l1_loss_backward": lambda x, y, i: [
+        gradients(functools.partial(F.smooth_l1_loss, reduction=how, beta=0.5), x, y)
+        for how in ("none", "mean")
+    ],
     "sqrt": lambda x, y, i: (x.sqrt(), i.sqrt()),
+    "stack": lambda x, y, i: (torch.stack([x, y]), torch.stack([x, y.double()], -1)),
     "sub": lambda x, y, i: (x - y, x - y.double(), x.clone().sub_(y.double())),
     "sum": lambda x, y, i: (x.sum(1, True), x.sum(-1), x.sum(0), x.sum((1, 2)), x.sum(), i.sum(2)),
+    "tanh": lambda x, y, i: (x.tanh(), (x * 60).tanh(), x.double().tanh()),
+    "tanh_backward": lambda x, y, i: gradients(torch.tanh, x),
     "threshold_backward": lambda x, y, i: gradients(torch.relu, x),
     "where": lambda x, y, i: (torch.where(x > 0, x, y[:1]), torch.where(i > 0, x, 1.0)),
+    "zero": lambda x, y, i: (z := x.clone(), z[:, ::2].zero_())[0],
+    "zeros": lambda x, y, i: torch.zeros(x.shape).add_(y),
+    "zeros_like": lambda x, y, i: torch.zeros_like(i).add_(i),
 }
 if not torch.backends.mkldnn.is_available():
     OPERATORS["_linear_pointwise"] = None
@@ -227,7 +308,8 @@ def test_the_kernels_of_older_processors(processor, monkeypatch):
 @pytest.mark.parametrize(
     "name",
     """abs add amax amin argmax clamp div exp gt lt maximum minimum ne relu sign silu sqrt sum
-    threshold_backward""".split(),  # noqa: SIM905
+    threshold_backward _log_softmax _softmax eq ge le log max nan_to_num pow sigmoid
+    tanh""".split(),  # noqa: SIM905
 )
 def test_infinities_and_nan_spread_as_in_pytorch(name):
     x, y, i = inputs((2, 9, 19), 0)
@@ -241,6 +323,13 @@ def test_exp_is_within_two_roundings_over_its_whole_range():
     x = np.linspace(-87, 88.7, 200_001, dtype=np.float32)
     result = Taped(torch.exp)(x).numpy()
     np.testing.assert_allclose(result, np.exp(x.astype(float)), rtol=2**-23)
+
+
+@pytest.mark.parametrize("name", ["log", "tanh"])
+def test_log_and_tanh_are_within_a_few_roundings_over_their_whole_range(name):
+    x = np.concatenate([np.logspace(-44, 38, 100_001), np.linspace(0.1, 3, 100_001)], dtype="f")
+    result = Taped(getattr(torch, name))(x).numpy()
+    np.testing.assert_allclose(result, getattr(np, name)(x.astype(float)), rtol=2**-21)
 
 
 @pytest.mark.parametrize("transposed", [False, True])

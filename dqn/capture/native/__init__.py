@@ -8,20 +8,20 @@ a case into tests/dqn/test_native.py. Arguments that its signature lacks, such a
 operator back to PyTorch, as `only_if` does. `print(kernel_for(...).text())` shows what it wrote.
 """
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from dqn.capture.native import convolution, elementwise, indexing, matmul, rows
+from dqn.capture.native import convolution, copying, elementwise, indexing, matmul, rows
 from dqn.capture.native.loops import Kernel
 from dqn.capture.native.machine import this_machine
-from dqn.capture.native.values import Unsupported
+from dqn.capture.native.values import Unsupported, accepts
 
 # Each takes the kernel to write into, the results, and then the operator's own arguments.
 KERNELS: dict[str, Callable[..., None]] = {
     **convolution.KERNELS,
+    **copying.KERNELS,
     **elementwise.KERNELS,
     **indexing.KERNELS,
     **matmul.KERNELS,
@@ -40,9 +40,7 @@ def kernel_for(
         return None
     code = Kernel(this_machine().vector_bytes)
     arguments = (code, *(results or args[:1]), *args)
-    try:
-        inspect.signature(write).bind(*arguments, **kwargs)
-    except TypeError:
+    if not accepts(write, *arguments, **kwargs):
         return None
     try:
         write(*arguments, **kwargs)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dqn.capture.native.elementwise import copy
+from dqn.capture.native.copying import copy
 from dqn.capture.native.loops import Kernel
 from dqn.capture.native.matmul import products
 from dqn.capture.native.rows import Reduction

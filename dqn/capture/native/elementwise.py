@@ -4,20 +4,21 @@ A formula has its operator's name and arguments. Naming one in FORMULAS also let
 result over an input, so it must read no other place than the one that it writes.
 """
 
-import inspect
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from dqn.capture.native.functions import exp, log, sigmoid, tanh
 from dqn.capture.native.loops import Kernel
 from dqn.capture.native.values import (
     TYPES,
     Value,
-    exp,
+    accepts,
+    alike,
     intrinsic,
     maximum,
     minimum,
@@ -27,15 +28,6 @@ from dqn.capture.native.values import (
 )
 
 ARITHMETIC = (torch.float32, torch.float64, torch.int64)
-
-
-def copy(code: Kernel, out: Tensor, source: Tensor | float) -> None:
-    if isinstance(source, Tensor):
-        for to, origin in code.vectors([out, source.expand_as(out)]):
-            to.store(origin.load())
-    else:
-        for [to] in code.vectors([out]):
-            to.store(source)
 
 
 def adam(code: Kernel, _: Any, *lists: list[Tensor], **options: Any) -> None:
@@ -59,7 +51,7 @@ def adam(code: Kernel, _: Any, *lists: list[Tensor], **options: Any) -> None:
 def _apply(
     formula: Callable[..., Value], code: Kernel, out: Tensor, *args: Any, **kwargs: Any
 ) -> None:
-    only_if(set(kwargs) <= set(inspect.signature(formula).parameters))
+    only_if(accepts(formula, *args, **kwargs))
     dtype = torch.result_type(*args) if formula in COMPARISONS.values() else out.dtype
     tensors = [x for x in args if isinstance(x, Tensor)]
     only_if(tensors and all(x.dtype in TYPES for x in tensors))
@@ -100,9 +92,39 @@ def _huber_backward(
     return gradient * _clamp(x - target, -delta, delta)
 
 
-def _square(x: Any, exponent: Any) -> Value:
-    only_if(not isinstance(exponent, Value) and exponent == 2)
-    return x * x
+def _smooth_l1(x: Value, target: Value, reduction: int = 1, beta: float = 1.0) -> Value:
+    only_if(beta > 0)
+    return _huber(x, target, reduction, beta) / beta
+
+
+def _smooth_l1_backward(
+    gradient: Value, x: Value, target: Value, reduction: int, beta: float
+) -> Value:
+    only_if(beta > 0)
+    return _huber_backward(gradient, x, target, reduction, beta) / beta
+
+
+def _mse_backward(gradient: Value, x: Value, target: Value, reduction: int) -> Value:
+    only_if(reduction == 0)
+    return (x - target) * 2 * gradient
+
+
+def _power(x: Any, exponent: Any) -> Value:
+    """A square's gradient has the power 1."""
+    if isinstance(x, Value) and not isinstance(exponent, Value):
+        if exponent in (1, 2, 3):
+            return reduce(operator.mul, [x] * int(exponent))
+        if exponent == 0.5:
+            return intrinsic("sqrt", x)
+    x, exponent = alike(x, exponent)
+    only_if(x.dtype == torch.float64)  # It takes a call for each lane, so PyTorch's is quicker.
+    return intrinsic("pow", x, exponent)
+
+
+def _nan_to_num(x: Value, nan: float | None = None) -> Value:
+    only_if(x.dtype.is_floating_point)
+    largest = torch.finfo(x.dtype).max
+    return where(x.differs(x), nan or 0, _clamp(x, -largest, largest))
 
 
 def _remainder(x: Value, divisor: Any) -> Value:
@@ -111,18 +133,25 @@ def _remainder(x: Value, divisor: Any) -> Value:
     return where(rest < 0, rest + divisor, rest)
 
 
+def _floor_divide(x: Value, divisor: Any) -> Value:
+    return (x - _remainder(x, divisor)).quotient_towards_zero(divisor)
+
+
 def _shift_right(x: Value, bits: Any) -> Value:
     only_if(isinstance(bits, int) and 0 <= bits < 64)
     return x >> bits
 
 
 def _silu_backward(gradient: Value, x: Value) -> Value:
-    sigmoid = 1 / (1 + exp(-x))
-    return gradient * sigmoid * multiply_add(x, 1 - sigmoid, 1)
+    share = sigmoid(x)
+    return gradient * share * multiply_add(x, 1 - share, 1)
 
 
 COMPARISONS: dict[str, Callable[..., Value]] = {
+    "eq": lambda x, y: (x <= y) & (x >= y),
+    "ge": operator.ge,
     "gt": operator.gt,
+    "le": operator.le,
     "lt": operator.lt,
     "ne": lambda x, y: x.differs(y),
 }
@@ -138,32 +167,39 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "div": lambda x, y: x / y,
     "exp": exp,
     "floor": lambda x: intrinsic("floor", x),
+    "floor_divide": _floor_divide,
     "huber_loss": _huber,
     "huber_loss_backward": _huber_backward,
     "lerp": _lerp,
+    "log": log,
     "masked_fill": lambda x, mask, value: where(mask.differs(0), value, x),
     "maximum": maximum,
     "minimum": minimum,
+    "mse_loss": lambda x, target, reduction=1: (x - target) * (x - target),
+    "mse_loss_backward": _mse_backward,
     "mul": lambda x, y: x * y,
+    "nan_to_num": _nan_to_num,
     "neg": lambda x: -x,
-    "pow": _square,
+    "pow": _power,
     "reciprocal": lambda x: 1 / x,
     "relu": lambda x: _clamp(x, 0),
     "remainder": _remainder,
     "rsub": lambda x, y, alpha=1: y - x * alpha,
+    "sigmoid": sigmoid,
+    "sigmoid_backward": lambda gradient, y: gradient * (1 - y) * y,
     "sign": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
     "silu": lambda x: x / (1 + exp(-x)),
     "silu_backward": _silu_backward,
+    "smooth_l1_loss": _smooth_l1,
+    "smooth_l1_loss_backward": _smooth_l1_backward,
     "sqrt": lambda x: intrinsic("sqrt", x),
     "sub": lambda x, y, alpha=1: x - y * alpha,
+    "tanh": tanh,
+    "tanh_backward": lambda gradient, y: gradient * (1 - y * y),
     "threshold_backward": lambda gradient, x, threshold: where(x <= threshold, 0, gradient),
     "where": lambda condition, x, y: where(condition.differs(0), x, y),
 }
 KERNELS: dict[str, Callable[..., None]] = {
     **{name: partial(_apply, formula) for name, formula in FORMULAS.items()},
     "_fused_adam": adam,
-    "_to_copy": lambda code, out, x, **_: copy(code, out, x),
-    "clone": lambda code, out, x, **_: copy(code, out, x),
-    "copy": lambda code, out, _, source, non_blocking=False: copy(code, out, source),
-    "fill": lambda code, out, _, value: copy(code, out, value),
 }

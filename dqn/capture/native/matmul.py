@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dqn.capture.native.elementwise import copy
+from dqn.capture.native.copying import copy
 from dqn.capture.native.loops import Kernel, Variable, View
 from dqn.capture.native.values import multiply_add, only_if
 

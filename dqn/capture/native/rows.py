@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dqn.capture.native.functions import exp, log
 from dqn.capture.native.loops import Kernel, Variable, View
 from dqn.capture.native.values import Value, intrinsic, maximum, minimum, only_if, where
 
@@ -42,6 +43,8 @@ class Reduction:
     def __call__(
         self, code: Kernel, out: Tensor, x: Tensor, axes: Any = None, keepdim: bool = False
     ) -> None:
+        if not axes and x.is_contiguous():  # All of it, as one row.
+            out, x, axes, keepdim = out.view(1), x.flatten(), [0], True
         only_if(x.dim() and x.is_floating_point() and len(axes or ()) == 1)
         [axis] = axes
         tensors = _axis_last(axis, [out if keepdim else out.unsqueeze(axis), x])
@@ -70,22 +73,94 @@ def vector_norm(
 def argmax(
     code: Kernel, out: Tensor, x: Tensor, axis: int | None = None, keepdim: bool = False
 ) -> None:
+    greatest(code, None, out, x, axis, keepdim)
+
+
+def greatest(
+    code: Kernel,
+    values: Tensor | None,
+    places: Tensor | None,
+    x: Tensor,
+    axis: int | None,
+    keepdim: bool = False,
+) -> None:
     """The first of the greatest, where NaN is greater than all."""
-    only_if(axis is not None and x.dim() and x.is_floating_point())
+    only_if(isinstance(axis, int) and x.dim() and x.is_floating_point())
     assert axis is not None
     only_if(x.shape[axis] <= 64)  # One place at a time is slow on longer rows.
-    for to, row in code.each(_axis_last(axis, [out if keepdim else out.unsqueeze(axis), x]), 1):
-        best, best_place = (
-            Variable(code, row[0].load()),
-            Variable(code, code.constant(0, out.dtype)),
-        )
+    results = [y if keepdim else y.unsqueeze(axis) for y in (values, places) if y is not None]
+    for *to, row in code.each(_axis_last(axis, [*results, x]), 1):
+        best = Variable(code, row[0].load())
+        best_place = Variable(code, code.constant(0, torch.int64))
         for place in code.range(row.shape[0] - 1):
             value, so_far = row[place + 1].load(), best.get()
             is_number = so_far <= so_far  # false for NaN alone
             wins = is_number & ((value > so_far) | value.differs(value))
             best.set(where(wins, value, so_far))
             best_place.set(where(wins, place + 1, best_place.get()))
-        to.store(best_place.get())
+        for result in to:
+            result.store((best_place if result.dtype == torch.int64 else best).get())
+
+
+def searchsorted(
+    code: Kernel, out: Tensor, edges: Tensor, x: Tensor, *, right: bool = False
+) -> None:
+    """By bisection with PyTorch's own probes, so that even a row with NaN gives the same."""
+    only_if(edges.dtype == x.dtype and edges.dim() == x.dim() and edges.numel())
+    count = edges.shape[-1]
+    for to, row, values in code.each([out, edges, x], inner=1):
+        for at in code.range(values.shape[0]):
+            value = values[at].load()
+            low, high = (Variable(code, code.constant(n, torch.int64)) for n in (0, count))
+            for _ in code.range(count.bit_length()):
+                start, end = low.get(), high.get()
+                middle = (start + end) >> 1
+                edge = row[where(middle < count, middle, 0)].load()
+                is_above = (start >= end) | (edge > value if right else edge >= value)
+                low.set(where(is_above, start, middle + 1))
+                high.set(where(is_above, middle, end))
+            to[at].store(low.get())
+
+
+def softmax(code: Kernel, out: Tensor, x: Tensor, axis: int, half_to_float: bool) -> None:
+    for to, row in _dense_rows(code, axis, out, x):
+        top = total(lambda x: x, row, combine=maximum, start=-math.inf)
+        for part, values in code.along([to, row]):
+            part.store(exp(values.load() - top))
+        share = 1 / total(lambda x: x, to)
+        for [part] in code.along([to]):
+            part.store(part.load() * share)
+
+
+def log_softmax(code: Kernel, out: Tensor, x: Tensor, axis: int, half_to_float: bool) -> None:
+    for to, row in _dense_rows(code, axis, out, x):
+        top = total(lambda x: x, row, combine=maximum, start=-math.inf)
+        log_sum = log(total(lambda x, top=top: exp(x - top), row))
+        for part, values in code.along([to, row]):
+            part.store(values.load() - top - log_sum)
+
+
+def softmax_backward(
+    code: Kernel, out: Tensor, gradient: Tensor, result: Tensor, axis: int, dtype: Any
+) -> None:
+    for to, slopes, shares in _dense_rows(code, axis, out, gradient, result):
+        mean = total(operator.mul, slopes, shares)
+        for part, slope, share in code.along([to, slopes, shares]):
+            part.store((slope.load() - mean) * share.load())
+
+
+def log_softmax_backward(
+    code: Kernel, out: Tensor, gradient: Tensor, result: Tensor, axis: int, dtype: Any
+) -> None:
+    for to, slopes, logs in _dense_rows(code, axis, out, gradient, result):
+        whole = total(lambda slope: slope, slopes)
+        for part, slope, log_share in code.along([to, slopes, logs]):
+            part.store(slope.load() - exp(log_share.load()) * whole)
+
+
+def _dense_rows(code: Kernel, axis: int, *tensors: Tensor) -> Iterator[list[View]]:
+    only_if(all(x.dim() and x.dtype == torch.float32 and x.stride(axis) <= 1 for x in tensors))
+    return code.each(_axis_last(axis, tensors), inner=1)
 
 
 def _accumulate(combine: Combine, code: Kernel, out: Tensor, x: Tensor, axis: int) -> None:
@@ -154,14 +229,20 @@ def _axis_last(axis: int, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 KERNELS: dict[str, Callable[..., None]] = {
+    "_log_softmax": log_softmax,
+    "_log_softmax_backward_data": log_softmax_backward,
+    "_softmax": softmax,
+    "_softmax_backward_data": softmax_backward,
     "amax": Reduction(maximum, -math.inf),
     "amin": Reduction(minimum, math.inf),
     "argmax": argmax,
     "cumprod": partial(_accumulate, operator.mul),
     "cumsum": partial(_accumulate, operator.add),
     "linalg_vector_norm": vector_norm,
+    "max": greatest,
     "mean": Reduction(finish=operator.truediv),
     "native_layer_norm": layer_norm,
     "native_layer_norm_backward": layer_norm_backward,
+    "searchsorted": searchsorted,
     "sum": Reduction(),
 }

@@ -7,7 +7,7 @@ depends on its place in a tensor.
 from __future__ import annotations
 
 import ctypes
-import math
+import inspect
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,6 +32,14 @@ class Unsupported(Exception):
 def only_if(condition: object) -> None:
     if not condition:
         raise Unsupported
+
+
+def accepts(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 class Listing:
@@ -105,6 +113,7 @@ class Value:
     __xor__ = partialmethod(_binary, "", "xor")
     __rshift__ = partialmethod(_binary, "", "ashr")
     differs = partialmethod(_binary, "fcmp une", "icmp ne")
+    quotient_towards_zero = partialmethod(_binary, "", "sdiv")
     remainder_towards_zero = partialmethod(_binary, "", "srem")
 
     def __rsub__(self, other: float) -> Value:
@@ -191,26 +200,3 @@ def maximum(x: Value, y: Value) -> Value:
 
 def minimum(x: Value, y: Value) -> Value:
     return where((x < y) | x.differs(x), x, y)
-
-
-def exp(x: Value) -> Value:
-    """2^n e^r, with r so small that eight terms of the series are exact in float32."""
-    only_if(x.dtype == torch.float32)
-    x = where(x < -104, -104, where(x > 89, 89, x))  # Beyond these it is 0 or infinite already.
-    n = intrinsic("rint", x * math.log2(math.e))
-    most_of_ln2 = 355 / 512  # so short that its product with n is exact
-    r = multiply_add(n, most_of_ln2 - math.log(2), multiply_add(n, -most_of_ln2, x))
-    series: Any = 1 / math.factorial(7)
-    for power in reversed(range(7)):
-        series = multiply_add(series, r, 1 / math.factorial(power))
-    half = intrinsic("rint", n * 0.5)  # 2^n itself may not fit in a float.
-    return series * _power_of_two(half) * _power_of_two(n - half)
-
-
-def _power_of_two(n: Value) -> Value:
-    """Adding 2^23 leaves a whole number in the lowest bits, which then move to the exponent's."""
-    integers = n.type.replace("float", "i32")
-    shift = "23" if n.lanes == 1 else "splat (i32 23)"
-    bits = n.code.write(f"bitcast {n + (2**23 + 127)} to {integers}")
-    shifted = n.code.write(f"shl {integers} {bits}, {shift}")
-    return n.result(f"bitcast {integers} {shifted} to {n.type}")
