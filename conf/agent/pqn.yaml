@@ -15,11 +15,11 @@ rollout:
   trace_decay: 0.8
 lr:
   schedule: linear
-  start: 3e-3
+  start: 1.5e-3
 epsilon:
   schedule: linear
   start: 1.0
-  end: 0.05
+  end: 0.1
   decay_fraction: 0.3
 exploration:
   rule: epsilon_greedy
@@ -30,5 +30,6 @@ network:
   dueling: false
 optimizer:
   name: radam
+  lasso: 0
 target_sync:
   enabled: false

@@ -4,8 +4,8 @@ import tempfile
 import time
 
 import dqn
-from benchmarks.suite import FIRST_SEED
 
+FIRST_SEED = 400  # No setting was chosen on these.
 # An agent's tasks, each with the score to reach and the number of seeds.
 TASKS: dict[str, list[tuple[str, float, int]]] = {
     "recurrent": [
