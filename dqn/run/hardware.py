@@ -27,9 +27,10 @@ def work(q: QFunction, batch_size: int) -> float:
     return batch_size * (dense + 300 * q.num_seeds * pixels)
 
 
-def repays_capture(updates: float, num_seeds: int, work: float) -> bool:
+def repays_capture(updates: float, num_seeds: int, work: float, is_recurrent: bool) -> bool:
     """From the settings and not from a clock, so that the same command rounds the same way."""
-    seconds_saved = 6e-4 + 1e-4 * (num_seeds - 1) + 3e-11 * work  # by each update
+    for_operators = 6e-4 * (3 if is_recurrent else 1)  # A core has several times as many.
+    seconds_saved = for_operators + 1e-4 * (num_seeds - 1) + 3e-11 * work  # by each update
     return updates * seconds_saved > CAPTURE_SECONDS
 
 

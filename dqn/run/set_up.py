@@ -46,7 +46,8 @@ def agent_on_hardware(
     capture, words = config.capture, hardware.device_name(device)
     if capture is None and device.type == "cpu":
         steps = config.steps - (0 if config.dataset else config.learning_starts)
-        capture = hardware.repays_capture(steps / config.steps_per_update, config.num_seeds, work)
+        updates, is_recurrent = steps / config.steps_per_update, bool(config.network.core)
+        capture = hardware.repays_capture(updates, config.num_seeds, work, is_recurrent)
         words += "" if capture else ", in plain PyTorch, as the run is too short to repay capturing"
     replay = build.replay(config, interface, device, make)
     agent = build.agent(config, q.to(device), replay, bool(capture))
