@@ -5,6 +5,7 @@ A rule is called as `rule(q, epsilon, rng)` and returns action numbers, [seeds, 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -84,23 +85,36 @@ class Mixed(ExtendedEpsilonGreedy):
         self._searching_cdf = _duration_cdf(1, 64)
         self.first_reward = np.full((shape[0], 1), np.nan)
         self.clues = np.zeros((shape[0], 1), np.int64)
+        self._share_jobs()
 
     def __call__(self, q: np.ndarray, epsilon: np.ndarray, rng: Rng) -> np.ndarray:
-        is_lost = self.clues < self.ENOUGH_CLUES
-        wanders = self._is_wanderer | is_lost & self._is_scout
-        self.steps_left *= self._is_scout | is_lost & ~self._is_wanderer
-        return super().__call__(q, np.where(wanders, epsilon**self.WANDERING, epsilon), rng)
+        self.steps_left *= self._may_hold
+        return super().__call__(q, epsilon**self._power, rng)
 
     def rewarded(self, reward: np.ndarray, terminated: np.ndarray) -> None:
         """A clue is a reward unlike the first, or an end to steps that each pay or cost."""
-        if self.clues.min() < self.ENOUGH_CLUES:
+        if self._any_lost:
             np.copyto(self.first_reward, reward[:, :1], where=np.isnan(self.first_reward))
             is_clue = (reward != self.first_reward) | (terminated & (reward != 0))
-            self.clues += is_clue.sum(1, keepdims=True)
+            if is_clue.any():
+                self.clues += is_clue.sum(1, keepdims=True)
+                self._share_jobs()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._share_jobs()
+
+    def _share_jobs(self) -> None:
+        self._is_lost = is_lost = self.clues < self.ENOUGH_CLUES
+        self._any_lost = bool(is_lost.any())
+        self._may_hold = self._is_scout | is_lost & ~self._is_wanderer
+        self._power = np.where(self._is_wanderer | is_lost & self._is_scout, self.WANDERING, 1)
 
     def _further_steps(self, uniform: np.ndarray) -> np.ndarray:
-        usual, is_lost = super()._further_steps(uniform), self.clues < self.ENOUGH_CLUES
-        return np.where(is_lost, self._searching_cdf.searchsorted(uniform), usual)
+        usual = super()._further_steps(uniform)
+        if not self._any_lost:
+            return usual
+        return np.where(self._is_lost, self._searching_cdf.searchsorted(uniform), usual)
 
 
 def _duration_cdf(exponent: float, longest: int) -> np.ndarray:
