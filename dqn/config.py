@@ -12,16 +12,19 @@ from dqn.envs.config import EnvConfig
 from dqn.schedules import Schedule
 
 MAX_SEEDS = 1024
+GRID_SIDE = 20  # An image no larger than this is a grid of cells, for which one convolution does.
 
 
 @dataclass
 class LearningRate(Schedule):
     schedule: str = "linear"
     start: float | None = None  # type: ignore[assignment]
+    start_for_grids: float = 2e-3  # with no `start`, for images of up to 20 x 20
 
-    def resolved(self, has_images: bool) -> Schedule:
-        """The rate that suits a small MLP would kill a convolutional torso's units."""
-        return replace(self, start=self.start or (5e-4 if has_images else 5e-3))
+    def resolved(self, image_side: int) -> Schedule:
+        """The rate that suits a small MLP would kill a deep torso's units. No image has side 0."""
+        for_images = self.start_for_grids if image_side <= GRID_SIDE else 5e-4
+        return replace(self, start=self.start or (for_images if image_side else 5e-3))
 
 
 @dataclass
@@ -100,6 +103,7 @@ class OptimizerConfig:
     kwargs: dict[str, Any] = field(default_factory=dict)
     eps: float = 1e-8
     max_grad_norm: float | None = 10.0
+    lasso: float = 0.02  # on the first layer, so that it drops the useless ones of many features
     lr_factor: float = 1.0  # multiplies the learning rate: for an extra network's optimiser
 
     def changed(self, **changes: Any) -> "OptimizerConfig":
@@ -338,6 +342,7 @@ _POSITIVE = (
     *(
         "steps_per_update",
         "lr.start",
+        "lr.start_for_grids",
         "optimizer.eps",
         "optimizer.max_grad_norm",
         "optimizer.lr_factor",
@@ -346,7 +351,7 @@ _POSITIVE = (
 )
 _NOT_NEGATIVE = (
     *("seed", "learning_starts", "cql_weight", "num_workers"),
-    *("network.prior_scale", "replay.burn_in"),
+    *("network.prior_scale", "replay.burn_in", "optimizer.lasso"),
 )
 _FRACTIONS = (
     *("gamma", "eval.epsilon", "replay.alpha", "replay.beta", "munchausen.alpha"),

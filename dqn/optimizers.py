@@ -26,6 +26,12 @@ class Optimizer(Stateful):
         self.mean = torch.zeros_like(weights.values)
         self.mean_square = torch.zeros_like(weights.values)
         self.count = weights.values.new_zeros(())
+        self._lassos: list[tuple[slice, float]] = []
+
+    def lasso(self, parameter: Tensor, rate: float) -> None:
+        """Each step also takes its weights `rate` x lr nearer to 0, where useless ones stay."""
+        start = int(parameter.storage_offset())
+        self._lassos.append((slice(start, start + parameter[0].numel()), rate))
 
     def step(self, lr: Tensor) -> Tensor:
         """Descend along `gradient`, with one rate or one for each seed. Returns its norms."""
@@ -41,6 +47,9 @@ class Optimizer(Stateful):
             else:
                 for seed in range(len(lr)):
                     self.descend(lr[seed], *(tensor[seed] for tensor in tensors))
+            for columns, rate in self._lassos:
+                weights, pull = self.weights.values[:, columns], lr[:, None] * rate
+                weights.sub_(weights.minimum(pull).maximum(-pull))
         return norm
 
     def descend(self, lr: Tensor, weights: Tensor, gradient: Tensor, *moments: Tensor) -> None:

@@ -8,3 +8,7 @@ exploration:
   rule: epsilon_greedy
 network:
   activation: silu
+optimizer:
+  lasso: 0
+lr:
+  start_for_grids: 5e-4

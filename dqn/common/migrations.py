@@ -2,6 +2,9 @@
 
 from typing import Any
 
+# What runs had before these keys were there, where that is not today's default.
+_BEFORE_THEIR_KEYS = {"optimizer": {"lasso": 0.0}, "lr": {"start_for_grids": 5e-4}}
+
 
 def config(stored: dict[str, Any]) -> dict[str, Any]:
     """The settings of a run of dqn.train, from config.yaml or from a checkpoint."""
@@ -19,4 +22,7 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
     if isinstance(optimizer, dict) and optimizer.get("name") == "rmsprop":
         # Before optimizer.kwargs, epsilon was outside the root.
         stored = {**stored, "optimizer": {"kwargs": {"eps_inside_root": False}, **optimizer}}
+    for section, former in _BEFORE_THEIR_KEYS.items():
+        if isinstance(stored.get(section), dict):
+            stored = {**stored, section: former | stored[section]}
     return {**stored, "losses": stored.get("losses", {"td": "td"})}

@@ -12,6 +12,7 @@ from dqn.envs.spaces import CODES, Interface, Leaf, nest, pick
 from dqn.networks.scaling import CLIP, Background, Standardizer
 from dqn.tensors.operators import autocast_dtype
 
+FEW_FEATURES = 16
 MOST_PIXELS = 2_000_000  # of each seed's sample, in one `adapt`
 
 
@@ -26,13 +27,20 @@ class Encoder(nn.Module):
         self.parts = nn.ModuleList(
             _part(leaf, num_seeds, standardize, background) for leaf in interface.leaves
         )
-        self.has_images = any(isinstance(part, Image) for part in self.parts)
+        sides = [max(part.shape[1:]) for part in self.parts if isinstance(part, Image)]
+        self.has_images, self.image_side = bool(sides), max(sides, default=0)
         self.adapts = any(isinstance(x, Standardizer | Background) for x in self.modules())
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         """Of each part's output: (channels, height, width) for an image."""
         return [part.shape for part in self.parts]  # type: ignore[misc]
+
+    @property
+    def has_many_features(self) -> bool:
+        """A one-hot input does not count: a lasso would forget its rare values."""
+        is_dense = all(type(part) is Features for part in self.parts)
+        return is_dense and sum(map(math.prod, self.shapes)) > FEW_FEATURES
 
     def forward(self, observation: Any) -> Any:
         pairs = zip(self.paths, self.parts, strict=True)

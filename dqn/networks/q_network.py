@@ -108,6 +108,12 @@ class QNetwork(nn.Module):
         for module in self._noisy:
             module.set_noise(rng)
 
+    def feature_weights(self) -> Tensor | None:
+        """The first layer's, if it reads the observation and layer norm makes Q ignore its size."""
+        first: Any = self._modules.get("first") or self.layers[0]  # A trunk has a layer of its own.
+        is_normalised = self.layer_norm and first is not self.layers[-1]
+        return first.weight if is_normalised and not self.torsos else None
+
     def rescale(self, factor: Tensor) -> None:
         """Multiply each seed's Q-values by its `factor`, where the head shows how."""
         if isinstance(self.head, Head) and not isinstance(self.head, Categorical):

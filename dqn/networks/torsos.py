@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from dqn.common import parts
 from dqn.common.errors import require
+from dqn.config import GRID_SIDE
 
 
 def minatar(shape: Sequence[int], channels: int = 16) -> nn.Module:
@@ -48,7 +49,8 @@ TORSOS: dict[str, Callable[..., nn.Module]] = {
 
 def fitting_torso(shape: Sequence[int], **kwargs: Any) -> nn.Module:
     """The default for an image of [channels, height, width]."""
-    name = "nature" if min(shape[1:]) >= 36 else "minatar" if max(shape[1:]) <= 20 else "impala"
+    is_grid = max(shape[1:]) <= GRID_SIDE
+    name = "nature" if min(shape[1:]) >= 36 else "minatar" if is_grid else "impala"
     return parts.call("network.torso_kwargs", TORSOS[name], shape, **kwargs)
 
 

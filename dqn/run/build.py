@@ -105,12 +105,16 @@ def agent(config: Config, q: QFunction, replay: Transitions, capture: bool) -> A
         bfloat16=config.mixed_precision and has_bfloat16(q.device),
         runner=runner,
     )
+    weights, lasso = q.network.feature_weights(), config.optimizer.lasso
+    is_adam = isinstance(learner.optimizer, optimizers.Adam)  # whose steps are about lr long
+    if lasso and is_adam and weights is not None and q.encoder.has_many_features:
+        learner.optimizer.lasso(weights, lasso)
     kind = RecurrentAgent if network.core else BootstrappedAgent if network.members > 1 else Agent
     return kind(
         *(learner, config.num_envs, config.steps),
         explore=_exploration_rule(config),
         epsilon=config.epsilon,
-        lr=config.lr.resolved(q.encoder.has_images),
+        lr=config.lr.resolved(q.encoder.image_side),
         steps_per_update=config.steps_per_update,
         learning_starts=0 if config.dataset else config.learning_starts,
         rollout_steps=config.rollout.steps or 1,

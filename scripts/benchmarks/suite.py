@@ -24,6 +24,8 @@ OURS: dict[str, dict[str, Any]] = {
     "plain": {"basis": "plain"},  # with none of the ingredients below
     "without-mixed": {"exploration.rule": "epsilon_greedy"},
     "without-quick-decay": {"epsilon.decay_fraction": 0.1},
+    "without-lasso": {"optimizer.lasso": 0},
+    "without-grid-rate": {"lr.start_for_grids": 5e-4},
     "without-relu": {"network.activation": "silu"},
     "without-long-returns": {"n_step": 3},
     "without-more-updates": {"steps_per_update": 16},

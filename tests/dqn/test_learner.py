@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from helpers import AGENT_CASES, cartpole, make_agent, play, sample
+from gymnasium import spaces
+from helpers import AGENT_CASES, cartpole, make_agent, mixed, play, sample
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from toy_envs import Cue
 
 
 def plain_copy(network, seed):
@@ -79,6 +81,43 @@ def test_updates_equal_those_of_textbook_pytorch(rule, name):
             descent.step()
         ours = plain_copy(agent.q.network, seed).state_dict()
         torch.testing.assert_close(ours, online.state_dict(), rtol=1e-3, atol=1e-5)
+
+
+def features(count):
+    return lambda: Cue(spaces.Box(0, 9, (count,)), [np.full(count, x, np.float32) for x in (0, 9)])
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "shrunk"),
+    [
+        (features(17), {}, "layers.0.weight"),
+        (features(17), {"network.core": "linear"}, "first.weight"),
+        (features(17), {"network.members": 2}, "first.weight"),
+        (features(17), {"network.layer_norm": False}, None),
+        (features(17), {"network.hidden": []}, None),
+        (features(17), {"optimizer.name": "torch.optim:SGD"}, None),
+        (features(16), {}, None),
+        (lambda: Cue(spaces.Discrete(40), [0, 9]), {}, None),
+        (mixed, {}, None),
+    ],
+)
+def test_the_lasso_is_for_a_normalised_layer_that_reads_many_features(make, options, shrunk):
+    agent, _ = make_agent(make, num_seeds=2, **options)
+    network = agent.q.network
+    expected = {name: x.detach().clone() for name, x in network.named_parameters()}
+    if shrunk:
+        pairs = zip(expected[shrunk], (0.02, 0.1), strict=True)
+        expected[shrunk] = torch.stack([nn.functional.softshrink(*pair) for pair in pairs])
+    agent.learner.optimizer.step(torch.tensor([1.0, 5.0]))  # The gradient is 0.
+    torch.testing.assert_close(dict(network.named_parameters()), expected)
+
+
+@pytest.mark.parametrize(("side", "rate"), [(0, 5e-3), (20, 2e-3), (21, 5e-4)])
+def test_the_learning_rate_suits_the_size_of_the_image(side, rate):
+    shape = (10, side, 3) if side else (4,)
+    cues = [np.full(shape, value, np.uint8) for value in (0, 9)]
+    agent, _ = make_agent(lambda: Cue(spaces.Box(0, 255, shape, np.uint8), cues))
+    assert agent.lr() == [rate]
 
 
 class OneDevice(TorchDispatchMode):

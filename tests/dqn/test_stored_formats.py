@@ -34,6 +34,8 @@ def test_a_stored_policy_gives_the_values_of_its_weights(folder):
 def test_a_stored_run_resumes(folder, tmp_path):
     run = dqn.fit(resume=shutil.copytree(folder, tmp_path / "run"), steps=400, quiet=True)
     assert run.results[0]["updates"] == 90
+    settings = read_config(run.folder, "dqn")
+    assert (settings["optimizer"]["lasso"], settings["lr"]["start_for_grids"]) == (0, 5e-4)
     after = scalars(run.folder)["train/loss"]
     assert after[:2] == scalars(folder)["train/loss"]
     assert [step for step, _ in after] == [100, 200, 300, 400]

@@ -79,8 +79,7 @@ def test_a_table_learns_as_it_does_flattened(fit, bound):
 
 def test_minigrid_learns_as_shipped_and_says_that_its_text_is_left_out(tmp_path, capsys):
     pytest.importorskip("minigrid")
-    # Held actions are of no use here, and with them some seeds need more steps than this.
-    run = dqn.fit("MiniGrid-DoorKey-5x5-v0", folder=tmp_path, basis="plain", steps=60_000, **QUICK)
+    run = dqn.fit("MiniGrid-DoorKey-5x5-v0", folder=tmp_path, steps=60_000, **QUICK)
     assert (
         "image as an image of 7 x 7 with 3 channels; mission is left out" in capsys.readouterr().out
     )
