@@ -13,6 +13,7 @@ import dqn
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 # In updates. A callback that first touches the networks makes the update be traced once more.
 WARM_UP, TIMED = 450, 800
+LEAST_SECONDS = 2  # A shared host's speed swings from one half second to the next.
 # The run is long, so that it is captured by default, and the stopwatch ends it early.
 SHARED = {"steps": 1_000_000, "threads": 1, "device": "cpu", "eval.times": 1, "eval.episodes": 1}
 
@@ -28,7 +29,9 @@ class Stopwatch:
     def after_updates(self, run: Any) -> None:
         updates = run.agent.learner.updates
         if updates >= WARM_UP + TIMED * len(self.marks):
-            self.marks.append((time.process_time(), updates))
+            now = time.process_time()
+            if not self.marks or now >= self.marks[0][0] + LEAST_SECONDS:
+                self.marks.append((now, updates))
         if len(self.marks) == 2:
             run.stop()
 
