@@ -21,7 +21,7 @@ from benchmarks.reliability import PAPERS_AGENTS
 from dqn.run.checkpoints import Checkpoints
 from tabular.config import METHODS
 
-LEARNING_METHODS = [name for name, method in METHODS.items() if "steps" in method.options]
+LEARNING_METHODS = [name for name, method in METHODS.items() if method.kind != "exact"]
 LARGE_NETWORK = {"network.hidden": [384, 384], "batch_size": 192}
 Fit = Callable[..., dqn.Run]
 
