@@ -30,7 +30,8 @@ def test_the_defaults_apply_and_an_agent_keeps_only_its_own(brief):
     assert learning(settings(brief(preset=False).folder)) == learning(defaults)
     assert settings(brief(preset=True).folder)["gamma"] == 0.997
     vanilla = settings(brief(agent="vanilla", preset=False).folder)
-    assert (vanilla["n_step"], vanilla["lr"]["start"]) == (1, None)  # Its budget has 3e-3.
+    plain_lr = defaults["lr"] | {"start_for_grids": 5e-4}
+    assert (vanilla["n_step"], vanilla["lr"]) == (1, plain_lr)  # Its budget has 3e-3.
     assert (vanilla["network"]["activation"], defaults["network"]["activation"]) == ("silu", "relu")
     with pytest.raises(UserError, match="preset must be one of false, true, not 'no'"):
         brief(preset="no")
